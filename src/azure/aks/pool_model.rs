@@ -1,0 +1,194 @@
+//! An agent pool as AKS describes it, and the body that resizes it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::azure::set_model::{
+    AKS_SPOT_TAINT, cluster_api_owner, count, is, is_busy, pool_name, region, text, text_map, texts,
+};
+use crate::domain::model::{AksNodes, Kind, Model, OsDisk, Priority, Tags};
+use crate::domain::observation::Summary;
+
+/// What a pool's summary needs from its cluster.
+pub struct ClusterState {
+    pub location: String,
+    pub node_resource_group: Option<String>,
+    pub hold: Option<String>,
+}
+
+impl ClusterState {
+    pub fn new(cluster: &Value) -> Self {
+        let properties = &cluster["properties"];
+        Self {
+            location: region(&cluster["location"]),
+            node_resource_group: text(&properties["nodeResourceGroup"]),
+            hold: lifecycle_hold("cluster", properties),
+        }
+    }
+}
+
+fn lifecycle_hold(what: &str, properties: &Value) -> Option<String> {
+    let state = properties["provisioningState"].as_str().unwrap_or_default();
+    let lower = state.to_lowercase();
+    if lower.starts_with("upgrading")
+        || ["stopping", "starting", "creating", "deleting", "migrating"].contains(&lower.as_str())
+    {
+        Some(format!("the {what} is {state}; scaling resumes when that is over"))
+    } else {
+        is(&properties["powerState"]["code"], "Stopped")
+            .then(|| format!("the {what} is stopped; scaling resumes when it is started"))
+    }
+}
+
+fn hold(properties: &Value) -> Option<String> {
+    let autoscale = &properties["virtualMachinesProfile"]["scale"]["autoscale"];
+    let own_autoscaler = properties["enableAutoScaling"] == true || autoscale.is_object() || autoscale.get(0).is_some();
+    // The wanted version may be an alias, such as 1.32 for 1.32.5.
+    let versions = text(&properties["orchestratorVersion"]).zip(text(&properties["currentOrchestratorVersion"]));
+    let half_upgraded =
+        versions.is_some_and(|(wanted, current)| !format!("{current}.").starts_with(&format!("{wanted}.")));
+    let reason = if own_autoscaler {
+        "AKS's own autoscaler owns the pool; turn that off with az aks nodepool update --disable-cluster-autoscaler"
+    } else if is(&properties["scaleDownMode"], "Deallocate") {
+        "the pool's scale-down mode is Deallocate; change it with az aks nodepool update --scale-down-mode Delete"
+    } else if half_upgraded && !is_busy(&properties["provisioningState"]) {
+        "the pool's last upgrade did not finish, and any write would resume it; finish the upgrade"
+    } else {
+        return lifecycle_hold("pool", properties);
+    };
+    Some(reason.into())
+}
+
+/// The sizes of a VirtualMachines pool with their counts. Under AKS's own autoscaler, those of the status.
+pub fn sizes(properties: &Value) -> Vec<(String, u32)> {
+    let scale = &properties["virtualMachinesProfile"]["scale"];
+    let autoscale = scale["autoscale"].as_array().map_or(std::slice::from_ref(&scale["autoscale"]), Vec::as_slice);
+    let status = properties["virtualMachineNodesStatus"].as_array().into_iter().flatten();
+    let entries = scale["manual"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(status.filter(|_| !scale["manual"].is_array()))
+        .chain(autoscale);
+    let mut sizes: Vec<(String, u32)> = Vec::new();
+    for (size, entry) in entries.filter_map(|entry| Some((text(&entry["size"])?, entry))) {
+        if !sizes.iter().any(|(known, _)| known.eq_ignore_ascii_case(&size)) {
+            sizes.push((size, count(&entry["count"]).unwrap_or(0)));
+        }
+    }
+    sizes
+}
+
+/// One group for a scale-set pool, and one for each size of a VirtualMachines pool.
+pub fn summaries(pool: &Value, cluster: &ClusterState, sets: &[Summary]) -> Vec<Summary> {
+    let (name, properties) = (pool["name"].as_str().unwrap_or_default(), &pool["properties"]);
+    let model = model(name, properties, cluster);
+    let summary = Summary {
+        etag: text(&properties["eTag"]),
+        busy: is_busy(&properties["provisioningState"]),
+        hold: cluster.hold.clone().or_else(|| hold(properties)),
+        ..Default::default()
+    };
+    if is(&properties["type"], "VirtualMachines") {
+        let each = |(size, capacity): (String, u32)| Summary {
+            name: format!("{name}/{size}"),
+            capacity,
+            stamp: Some(properties["virtualMachineNodesStatus"].to_string()),
+            model: Arc::new(Model { kind: Kind::AksVirtualMachines, sizes: vec![size], ..model.clone() }),
+            ..summary.clone()
+        };
+        return sizes(properties).into_iter().map(each).collect();
+    }
+    let ours: Vec<&Summary> = sets
+        .iter()
+        .filter(|set| pool_name(&set.model.tags).is_some_and(|pool| pool.eq_ignore_ascii_case(name)))
+        .collect();
+    let capacity = count(&properties["count"]);
+    let unusable = match (ours.len(), capacity) {
+        (0, _) => Some("no scale set in the node resource group has the pool's aks-managed-poolName tag"),
+        (2.., _) => Some("more than one scale set in the node resource group has the pool's aks-managed-poolName tag"),
+        (1, None) => Some("AKS gives no count for the pool"),
+        (1, Some(_)) => None,
+    };
+    let set = ours.first().copied().cloned().unwrap_or_default();
+    let model = Model {
+        sizes: text(&properties["vmSize"]).into_iter().collect(),
+        set_name: set.model.set_name.clone(),
+        member_prefix: set.model.member_prefix.clone(),
+        refills: set.model.refills,
+        disk: OsDisk {
+            tier: set.model.disk.tier.clone(),
+            gib: model.disk.gib.or(set.model.disk.gib),
+            ..model.disk.clone()
+        },
+        ..model
+    };
+    vec![Summary {
+        name: name.to_owned(),
+        capacity: capacity.unwrap_or(0),
+        stamp: Some(format!("{} {:?} {}", set.capacity, set.etag, set.busy)),
+        hold: summary.hold.clone().or(unusable.map(str::to_owned)),
+        model: Arc::new(model),
+        ..summary
+    }]
+}
+
+fn model(name: &str, properties: &Value, cluster: &ClusterState) -> Model {
+    let spot = is(&properties["scaleSetPriority"], "Spot");
+    let tags = Tags(text_map(&properties["tags"]));
+    let windows_build = [("Windows2019", "10.0.17763"), ("Windows2022", "10.0.20348"), ("Windows2025", "10.0.26100")]
+        .into_iter()
+        .find_map(|(sku, build)| is(&properties["osSKU"], sku).then(|| build.to_owned()));
+    let predicted = [
+        ("kubernetes.azure.com/mode", text(&properties["mode"]).map(|mode| mode.to_lowercase())),
+        ("kubernetes.azure.com/os-sku", text(&properties["osSKU"])),
+        ("kubernetes.azure.com/cluster", cluster.node_resource_group.clone()),
+        ("kubernetes.azure.com/role", Some("agent".into())),
+        ("kubernetes.azure.com/fips_enabled", (properties["enableFIPS"] == true).then(|| "true".into())),
+        ("node.kubernetes.io/windows-build", windows_build),
+    ];
+    let predicted = predicted.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+    let mut taints = texts(&properties["nodeTaints"]);
+    if spot && !taints.iter().any(|taint| taint == AKS_SPOT_TAINT) {
+        taints.push(AKS_SPOT_TAINT.into());
+    }
+    Model {
+        kind: Kind::AksScaleSet,
+        location: cluster.location.clone(),
+        zones: texts(&properties["availabilityZones"]),
+        windows: is(&properties["osType"], "Windows"),
+        priority: if spot { Priority::Spot } else { Priority::Regular },
+        deallocates_on_eviction: spot && is(&properties["scaleSetEvictionPolicy"], "Deallocate"),
+        disk: OsDisk {
+            gib: properties["osDiskSizeGB"].as_u64().filter(|gib| *gib > 0),
+            ephemeral: is(&properties["osDiskType"], "Ephemeral"),
+            tier: None,
+        },
+        exclusive: true,
+        floor: u32::from(is(&properties["mode"], "System")),
+        aks: Some(AksNodes {
+            pool: name.to_owned(),
+            version: text(&properties["currentOrchestratorVersion"]).or(text(&properties["orchestratorVersion"])),
+            max_pods: count(&properties["maxPods"]).filter(|pods| *pods > 0),
+            labels: predicted.chain(text_map(&properties["nodeLabels"])).collect(),
+            taints,
+        }),
+        other_owner: cluster_api_owner(&tags),
+        tags,
+        ..Default::default()
+    }
+}
+
+/// Sets the count of the pool, or of one of its sizes, and leaves every other field as it was.
+pub fn set_count(pool: &mut Value, size: Option<&str>, to: u32) -> Option<()> {
+    let holder = match size {
+        None => pool.get_mut("properties")?,
+        Some(size) => {
+            let manual = pool.pointer_mut("/properties/virtualMachinesProfile/scale/manual")?.as_array_mut()?;
+            manual.iter_mut().find(|entry| is(&entry["size"], size))?
+        }
+    };
+    holder.as_object_mut()?.insert("count".into(), to.into());
+    Some(())
+}

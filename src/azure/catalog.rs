@@ -1,0 +1,134 @@
+//! A region's sizes and quotas.
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::COMPUTE_API;
+use super::arm::Arm;
+use super::budget::{Call, Charge};
+use super::prices::RetailPrices;
+use super::set_model::{is, texts};
+use super::transport::nullable;
+use crate::backend::{Catalog, Urgency};
+use crate::domain::fault::{Advice, Fault};
+use crate::domain::price::Rates;
+use crate::domain::quota::Quotas;
+use crate::domain::size::{Size, Sizes, Vendor};
+use crate::domain::units::{GIB, MIB};
+
+pub struct Regions {
+    pub arm: Arm,
+    pub prices: Option<RetailPrices>,
+}
+
+/// One row of the SKU list, reduced as it is parsed: the list has thousands, of some 40 facts each.
+#[derive(Deserialize)]
+#[serde(from = "SkuJson")]
+pub struct Sku(pub Option<Size>);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SkuJson {
+    resource_type: Value,
+    name: Option<String>,
+    family: Option<String>,
+    #[serde(deserialize_with = "nullable")]
+    capabilities: Vec<Capability>,
+    #[serde(deserialize_with = "nullable")]
+    restrictions: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Capability {
+    name: Value,
+    value: Value,
+}
+
+impl From<SkuJson> for Sku {
+    fn from(row: SkuJson) -> Self {
+        Self(row.size())
+    }
+}
+
+impl SkuJson {
+    fn size(&self) -> Option<Size> {
+        let name = self.name.as_ref().filter(|_| is(&self.resource_type, "virtualMachines"))?;
+        let fact = |name: &str| {
+            self.capabilities.iter().find(|capability| is(&capability.name, name)).map(|capability| &capability.value)
+        };
+        let number =
+            |name: &str| fact(name)?.as_str()?.parse::<f64>().ok().filter(|number| (0.001..1e6).contains(number));
+        let restrictions =
+            |kind: &'static str| self.restrictions.iter().filter(move |restriction| is(&restriction["type"], kind));
+        let quota_cpus = number("vCPUs")? as u32;
+        Some(Size {
+            name: name.clone(),
+            family: self.family.as_deref().unwrap_or_default().to_lowercase(),
+            cpus: number("vCPUsAvailable").map_or(quota_cpus, |cpus| cpus as u32),
+            quota_cpus,
+            memory_bytes: (number("MemoryGB")? * GIB as f64) as u64 / MIB * MIB,
+            arm64: fact("CpuArchitectureType").is_some_and(|arch| is(arch, "Arm64")),
+            accelerators: number("GPUs").map(|count| (vendor(name), count.ceil() as u32)),
+            barred: restrictions("Location").next().is_some(),
+            barred_zones: restrictions("Zone")
+                .flat_map(|restriction| texts(&restriction["restrictionInfo"]["zones"]))
+                .collect(),
+        })
+    }
+}
+
+/// The API counts accelerators but names no vendor. Only the size's name tells.
+fn vendor(size: &str) -> Vendor {
+    let size = size.to_lowercase();
+    let mut parts = size.trim_start_matches("standard_").split('_');
+    let (series, rest) = (parts.next().unwrap_or_default(), parts.collect::<Vec<_>>());
+    let radeon_or_instinct = |part: &&str| part.starts_with("mi") || ["v620", "v710"].contains(part);
+    if series.starts_with("np") {
+        Vendor::Xilinx
+    } else if rest.iter().any(radeon_or_instinct) || (series.starts_with("nv") && rest == ["v4"]) {
+        Vendor::Amd
+    } else {
+        Vendor::Nvidia
+    }
+}
+
+/// One row of the usage list, as a quota's name and what is left of it.
+pub fn quota(row: &Value) -> Option<(String, u32)> {
+    let free = row["limit"].as_u64()?.saturating_sub(row["currentValue"].as_u64()?);
+    Some((row["name"]["value"].as_str()?.to_lowercase(), free.try_into().unwrap_or(u32::MAX)))
+}
+
+#[async_trait]
+impl Catalog for Regions {
+    async fn sizes(&self, location: &str, names: &[String]) -> Result<Sizes, Fault> {
+        let mut url = self.arm.url(&["providers", "Microsoft.Compute", "skus"], "2021-07-01");
+        url.query_pairs_mut().append_pair("$filter", &format!("location eq '{location}'"));
+        let wanted = |Sku(size): Sku| {
+            let (key, size) = size.map(|size| (size.name.to_lowercase(), size))?;
+            names.iter().any(|name| name == &key || name.strip_suffix("_promo") == Some(&key)).then_some((key, size))
+        };
+        Ok(self.arm.list(url, &Charge::new(Call::Skus, "", Urgency::Background), wanted).await?.into_iter().collect())
+    }
+
+    async fn quotas(&self, location: &str) -> Result<Quotas, Fault> {
+        let url = self.arm.url(&["providers", "Microsoft.Compute", "locations", location, "usages"], COMPUTE_API);
+        Ok(self
+            .arm
+            .list(url, &Charge::new(Call::Usages, "", Urgency::Background), |row: Value| quota(&row))
+            .await?
+            .into_iter()
+            .collect())
+    }
+
+    fn has_prices(&self) -> bool {
+        self.prices.is_some()
+    }
+
+    async fn prices(&self, location: &str, size: &str) -> Result<Rates, Fault> {
+        let prices =
+            self.prices.as_ref().ok_or_else(|| Fault::new(Advice::Report, "NoPriceSource", "set --prices-url"))?;
+        prices.rates(location, size).await
+    }
+}

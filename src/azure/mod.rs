@@ -1,0 +1,74 @@
+//! The only module that knows Azure's URLs and JSON.
+
+mod aks;
+mod arm;
+mod auth;
+mod budget;
+mod catalog;
+mod certificate;
+mod errors;
+mod members;
+mod metrics;
+mod mixed;
+mod operation;
+mod permissions;
+mod prices;
+#[cfg(test)]
+mod samples;
+mod scale_sets;
+mod sdk;
+mod set_model;
+pub mod transport;
+
+use std::sync::Arc;
+
+use prometheus_client::registry::Registry;
+use url::Url;
+
+use crate::backend::{Backend, Catalog};
+use crate::config::{Config, Scope};
+use crate::domain::fault::Fault;
+use transport::Transport;
+
+/// The version that `azure_mgmt_compute` sends. Our reads use the same.
+const COMPUTE_API: &str = "2024-07-01";
+
+pub struct Azure {
+    pub backend: Arc<dyn Backend>,
+    pub catalog: Arc<dyn Catalog>,
+}
+
+impl Azure {
+    /// Makes no call, unless the subscription has to come from instance metadata.
+    /// `vm_pools` are the groups named `pool/size`.
+    pub async fn connect(
+        config: &Config,
+        vm_pools: Vec<String>,
+        prices: Option<Url>,
+        transport: Transport,
+        registry: &mut Registry,
+    ) -> Result<Self, Fault> {
+        let subscription = match &config.subscription {
+            Some(subscription) => subscription.clone(),
+            None => auth::subscription_from_metadata(&transport).await?,
+        };
+        let tokens = auth::Tokens::new(config.login.clone(), config.cloud.clone(), transport.clone());
+        let metrics = metrics::Metrics::new(registry);
+        let arm =
+            arm::Arm::new(config.cloud.resource_manager.clone(), subscription, tokens, transport.clone(), metrics);
+        let backend: Arc<dyn Backend> = match config.scope.clone() {
+            Scope::Aks(cluster) => Arc::new(aks::Aks::new(arm.clone(), cluster)),
+            Scope::ScaleSets { resource_group, vm_pools: cluster } => {
+                let sets = scale_sets::ScaleSets::new(arm.clone(), resource_group, config.force_delete);
+                match cluster {
+                    Some(cluster) => {
+                        Arc::new(mixed::Mixed { sets, pools: aks::Aks::new(arm.clone(), cluster), vm_pools })
+                    }
+                    None => Arc::new(sets),
+                }
+            }
+        };
+        let prices = prices.map(|url| prices::RetailPrices { url, transport });
+        Ok(Self { backend, catalog: Arc::new(catalog::Regions { arm, prices }) })
+    }
+}

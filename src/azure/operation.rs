@@ -1,0 +1,62 @@
+//! Long-running operations.
+
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use serde_json::Value;
+
+use super::arm::Arm;
+use super::budget::{Call, Charge};
+use super::errors;
+use super::transport::{self, header};
+use crate::backend::Urgency;
+use crate::domain::fault::{Advice, Fault};
+use crate::domain::observation::{Accepted, Operation, Progress};
+
+/// Reads the answer to a write. Even a 200 can leave an operation running.
+pub fn accepted(response: &Response<Bytes>) -> Accepted {
+    let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+    let status = header(response, "azure-asyncoperation").map(|url| Operation::Status(url.into()));
+    let etag = body["etag"].as_str().or(body["properties"]["eTag"].as_str());
+    Accepted {
+        operation: status.or_else(|| header(response, "location").map(|url| Operation::Location(url.into()))),
+        retry_after: errors::retry_after(response),
+        etag: etag.or(header(response, "etag")).map(str::to_owned),
+        request_id: errors::request_id(response),
+    }
+}
+
+pub async fn poll(arm: &Arm, operation: &Operation) -> Result<Progress, Fault> {
+    let (Operation::Status(url) | Operation::Location(url)) = operation;
+    let path = url.split('?').next().unwrap_or_default();
+    let call = if path.to_lowercase().contains("/microsoft.containerservice/") { Call::AksPoll } else { Call::Poll };
+    let reply = arm.get(url, &Charge::new(call, path, Urgency::ForWrite)).await;
+    match (operation, reply) {
+        (Operation::Status(_), reply) => status(&reply?),
+        (Operation::Location(_), Ok(reply)) if reply.status() == StatusCode::ACCEPTED => {
+            Ok(Progress::Running { retry_after: errors::retry_after(&reply) })
+        }
+        (Operation::Location(_), Ok(_)) => Ok(Progress::Ended(Ok(()))),
+        // A Location URL gives the operation's error as its own. Only these cannot be the poll's.
+        (Operation::Location(_), Err(fault)) if fault.is_out_of_resources() || fault.advice == Advice::TakeTurns => {
+            Ok(Progress::Ended(Err(fault)))
+        }
+        (Operation::Location(_), Err(fault)) => Err(fault),
+    }
+}
+
+/// The reply is a 200 even when the operation has failed.
+pub fn status(reply: &Response<Bytes>) -> Result<Progress, Fault> {
+    let body: Value = transport::parse(reply.body())?;
+    Ok(match body["status"].as_str().map(str::to_lowercase).as_deref() {
+        Some("succeeded") => Progress::Ended(Ok(())),
+        Some("failed") => Progress::Ended(Err(errors::from_operation(&body["error"]))),
+        Some("canceled" | "cancelled") => {
+            let fault = errors::from_operation(&body["error"]);
+            // Writing again after somebody aborted the operation would undo their decision.
+            let aborted = fault.code == "Canceled" && fault.message.contains("by user");
+            Progress::Ended(Err(Fault { advice: if aborted { Advice::Report } else { Advice::Unsure }, ..fault }))
+        }
+        Some(_) => Progress::Running { retry_after: errors::retry_after(reply) },
+        None => return Err(Fault::new(Advice::Retry, "UnreadableReply", "the operation's reply has no status")),
+    })
+}

@@ -1,0 +1,100 @@
+//! The backend for the Uniform and Flexible scale sets of one resource group.
+
+use async_trait::async_trait;
+
+use super::arm::Arm;
+use super::budget::{Call, Charge};
+use super::set_model::SetJson;
+use super::{members, operation, permissions, sdk, transport};
+use crate::backend::{Backend, Listed, Urgency};
+use crate::domain::fault::{Advice, Fault};
+use crate::domain::model::Kind;
+use crate::domain::observation::{Accepted, Action, Change, Member, Operation, Progress, Summary};
+
+pub struct ScaleSets {
+    arm: Arm,
+    resource_group: String,
+    force_delete: bool,
+}
+
+impl ScaleSets {
+    pub fn new(arm: Arm, resource_group: String, force_delete: bool) -> Self {
+        Self { arm, resource_group, force_delete }
+    }
+
+    async fn send(&self, set: &Summary, change: &Change, force: bool) -> Result<Accepted, Fault> {
+        let call = match change {
+            Change::Resize { .. } => Call::Resize,
+            Change::Batch { action: Action::Deallocate, .. } => Call::Deallocate,
+            Change::Batch { .. } => Call::DeleteOrStart,
+        };
+        let request = sdk::write_request(&self.arm, &self.resource_group, set, change, force).await?;
+        Ok(operation::accepted(&self.arm.send(request, &Charge::new(call, &set.name, Urgency::ForWrite)).await?))
+    }
+}
+
+pub async fn list(arm: &Arm, resource_group: &str, urgency: Urgency) -> Result<Vec<Summary>, Fault> {
+    let url = arm.compute_url(resource_group, &["virtualMachineScaleSets"]);
+    arm.list(url, &Charge::new(Call::ListSets, "", urgency), |set: SetJson| Some(set.summary())).await
+}
+
+#[async_trait]
+impl Backend for ScaleSets {
+    fn scope(&self) -> String {
+        format!("the scale sets of resource group {}", self.resource_group)
+    }
+
+    async fn list(&self) -> Result<Vec<Listed>, Fault> {
+        Ok(list(&self.arm, &self.resource_group, Urgency::Background).await?.into_iter().map(Listed::from).collect())
+    }
+
+    async fn read(&self, set: &Summary, urgency: Urgency) -> Result<Summary, Fault> {
+        let url = self.arm.compute_url(&self.resource_group, &["virtualMachineScaleSets", &set.name]);
+        let reply = self.arm.get(url.as_str(), &Charge::new(Call::GetSet, &set.name, urgency)).await?;
+        let mut summary = transport::parse::<SetJson>(reply.body())?.summary();
+        summary.etag = summary.etag.or_else(|| transport::header(&reply, "etag").map(str::to_owned));
+        Ok(summary)
+    }
+
+    async fn members(&self, set: &Summary, urgency: Urgency) -> Result<Vec<Member>, Fault> {
+        match set.model.kind {
+            Kind::Flexible => members::flexible(&self.arm, &self.resource_group, &set.name, &set.model, urgency).await,
+            _ => members::uniform(&self.arm, &self.resource_group, &set.name, &set.model, urgency).await,
+        }
+    }
+
+    async fn write(&self, set: &Summary, change: &Change) -> Result<Accepted, Fault> {
+        let force = self.force_delete && matches!(change, Change::Batch { action: Action::Delete, .. });
+        match self.send(set, change, force).await {
+            // Dedicated hosts and isolated sizes refuse force outright, so nothing was applied.
+            Err(fault) if force && fault.advice == Advice::Report && fault.code == "OperationNotAllowed" => {
+                tracing::info!(group = set.name, %fault, "forced deletion was refused; deleting without force");
+                self.send(set, change, false).await
+            }
+            result => result,
+        }
+    }
+
+    async fn poll(&self, operation: &Operation) -> Result<Progress, Fault> {
+        operation::poll(&self.arm, operation).await
+    }
+
+    async fn missing_permissions(&self, set: &Summary, warm: bool) -> Result<Vec<String>, Fault> {
+        let verbs =
+            ["write", "delete/action", "deallocate/action", "start/action"].into_iter().take(if warm { 4 } else { 2 });
+        let resource = [
+            "resourceGroups",
+            &self.resource_group,
+            "providers",
+            "Microsoft.Compute",
+            "virtualMachineScaleSets",
+            &set.name,
+        ];
+        permissions::missing(
+            &self.arm,
+            &resource,
+            verbs.map(|verb| format!("Microsoft.Compute/virtualMachineScaleSets/{verb}")).collect(),
+        )
+        .await
+    }
+}

@@ -1,0 +1,174 @@
+//! A scale set as Azure describes it. Only what we use is read, and no enum is closed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::transport::nullable;
+use crate::domain::id::is_plain_name;
+use crate::domain::model::{AksNodes, Kind, Model, OsDisk, Priority, Tags};
+use crate::domain::observation::Summary;
+
+pub const AKS_SPOT_TAINT: &str = "kubernetes.azure.com/scalesetpriority=spot:NoSchedule";
+
+/// The properties are left as JSON, so that one odd set cannot fail the list of all.
+#[derive(Deserialize)]
+pub struct SetJson {
+    pub name: String,
+    #[serde(default, deserialize_with = "nullable")]
+    id: String,
+    #[serde(default)]
+    location: Value,
+    #[serde(default)]
+    tags: Value,
+    #[serde(default)]
+    zones: Value,
+    #[serde(default)]
+    sku: Value,
+    #[serde(default)]
+    etag: Value,
+    #[serde(default)]
+    properties: Value,
+}
+
+pub fn is(value: &Value, expected: &str) -> bool {
+    value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(expected))
+}
+
+pub fn text(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+}
+
+pub fn texts(list: &Value) -> Vec<String> {
+    list.as_array().into_iter().flatten().filter_map(text).collect()
+}
+
+pub fn text_map(map: &Value) -> BTreeMap<String, String> {
+    map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).unwrap_or_default())).collect()
+}
+
+pub fn count(value: &Value) -> Option<u32> {
+    value.as_u64()?.try_into().ok()
+}
+
+/// Azure writes both `westeurope` and `West Europe`.
+pub fn region(value: &Value) -> String {
+    value.as_str().unwrap_or_default().chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase()
+}
+
+pub fn is_busy(state: &Value) -> bool {
+    state.is_string() && !["Succeeded", "Failed", "Canceled"].iter().any(|terminal| is(state, terminal))
+}
+
+impl SetJson {
+    pub fn summary(&self) -> Summary {
+        let (state, capacity) = (&self.properties["provisioningState"], count(&self.sku["capacity"]));
+        let hold = if is(state, "Deleting") {
+            Some("the scale set is being deleted")
+        } else if capacity.is_none() || !self.properties["virtualMachineProfile"].is_object() {
+            Some("the scale set has no sku or no VM profile, so Azure cannot scale it; make one that has both")
+        } else if !is_plain_name(&self.name) {
+            Some("the scale set's name has characters that Azure does not allow")
+        } else {
+            None
+        };
+        Summary {
+            name: self.name.clone(),
+            capacity: capacity.unwrap_or(0),
+            etag: text(&self.etag),
+            busy: is_busy(state),
+            hold: hold.map(str::to_owned),
+            model: Arc::new(self.model()),
+            ..Default::default()
+        }
+    }
+
+    fn model(&self) -> Model {
+        let properties = &self.properties;
+        let profile = &properties["virtualMachineProfile"];
+        let disk = &profile["storageProfile"]["osDisk"];
+        let flexible = is(&properties["orchestrationMode"], "Flexible");
+        let spot = is(&profile["priority"], "Spot") || is(&profile["priority"], "Low");
+        let mix = &properties["priorityMixPolicy"];
+        let some_regular = ["baseRegularPriorityCount", "regularPriorityPercentageAboveBase"]
+            .iter()
+            .any(|key| mix[key].as_u64() > Some(0));
+        let mixed_sizes: Vec<String> = properties["skuProfile"]["vmSizes"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|size| text(&size["name"]))
+            .collect();
+        let id = self.id.to_lowercase();
+        let tags = Tags(text_map(&self.tags));
+        let on = |pointer: &str| properties.pointer(pointer) == Some(&Value::Bool(true));
+        Model {
+            kind: if flexible { Kind::Flexible } else { Kind::Uniform },
+            set_name: Some(self.name.clone()),
+            member_prefix: match flexible {
+                true => id
+                    .rsplit_once("/virtualmachinescalesets/")
+                    .map(|(base, name)| format!("{base}/virtualmachines/{name}_")),
+                false => Some(format!("{id}/virtualmachines/")),
+            },
+            location: region(&self.location),
+            sizes: if mixed_sizes.is_empty() { text(&self.sku["name"]).into_iter().collect() } else { mixed_sizes },
+            zones: texts(&self.zones),
+            windows: profile["osProfile"]["windowsConfiguration"].is_object() || is(&disk["osType"], "Windows"),
+            priority: match (spot, some_regular) {
+                (false, _) => Priority::Regular,
+                (true, false) => Priority::Spot,
+                (true, true) => Priority::Mixed,
+            },
+            deallocates_on_eviction: spot && !is(&profile["evictionPolicy"], "Delete"),
+            disk: OsDisk {
+                gib: disk["diskSizeGB"].as_u64().filter(|gib| *gib > 0),
+                ephemeral: is(&disk["diffDiskSettings"]["option"], "Local"),
+                tier: text(&disk["managedDisk"]["storageAccountType"]),
+            },
+            changed_at: text(&profile["timeCreated"]),
+            refills: on("/spotRestorePolicy/enabled")
+                || on("/automaticRepairsPolicy/enabled")
+                || on("/resiliencyPolicy/resilientVMCreationPolicy/enabled"),
+            has_extras: on("/overprovision")
+                || on("/upgradePolicy/rollingUpgradePolicy/maxSurge")
+                || on("/resiliencyPolicy/automaticZoneRebalancingPolicy/enabled"),
+            aks: aks_nodes(&tags, spot),
+            other_owner: other_owner(&tags),
+            tags,
+            ..Default::default()
+        }
+    }
+}
+
+/// The agent pool that a scale set or VM belongs to, by its tags old or new.
+pub fn pool_name(tags: &Tags) -> Option<&str> {
+    tags.get("aks-managed-poolName").or(tags.get("poolName"))
+}
+
+fn aks_nodes(tags: &Tags, spot: bool) -> Option<AksNodes> {
+    Some(AksNodes {
+        pool: tags.get("aks-managed-poolName")?.to_owned(),
+        version: tags.get("aks-managed-orchestrator").and_then(|text| text.split(':').next_back()).map(str::to_owned),
+        taints: spot.then(|| AKS_SPOT_TAINT.to_owned()).into_iter().collect(),
+        ..Default::default()
+    })
+}
+
+pub fn cluster_api_owner(tags: &Tags) -> Option<String> {
+    let owned = |(name, value): (&String, &String)| {
+        name.to_lowercase().starts_with("sigs.k8s.io_cluster-api-provider-azure_cluster_") && value == "owned"
+    };
+    tags.0.iter().any(owned).then(|| {
+        "Cluster API owns this group and reverts other writers, unless its MachinePool has the annotation cluster.x-k8s.io/replicas-managed-by: cluster-autoscaler".into()
+    })
+}
+
+fn other_owner(tags: &Tags) -> Option<String> {
+    let aks = tags.get("aks-managed-poolName").map(|pool| {
+        format!("AKS owns this scale set and does not support scaling it directly; set vmType: aks and name the agent pool {pool} instead")
+    });
+    aks.or_else(|| cluster_api_owner(tags))
+}

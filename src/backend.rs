@@ -1,0 +1,74 @@
+//! What the fleet needs from the world. Every failure says what the caller should do about it.
+
+use async_trait::async_trait;
+
+use crate::domain::fault::Fault;
+use crate::domain::model::Tags;
+use crate::domain::observation::{Accepted, Change, Member, Operation, Progress, Summary};
+use crate::domain::price::Rates;
+use crate::domain::quota::Quotas;
+use crate::domain::size::Sizes;
+
+/// Reads that a write waits on may use the part of a budget that other reads must leave.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Urgency {
+    Background,
+    ForWrite,
+}
+
+/// One group of a listing. One that cannot be read does not fail the others.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub name: String,
+    pub tags: Tags,
+    pub summary: Result<Summary, Fault>,
+}
+
+/// A kind of group. It keeps no state of the groups, and never repeats a write.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Where the groups are looked for, in words for the operator.
+    fn scope(&self) -> String;
+
+    /// Every group in scope, or an error: never a part of them.
+    async fn list(&self) -> Result<Vec<Listed>, Fault>;
+
+    async fn read(&self, group: &Summary, urgency: Urgency) -> Result<Summary, Fault>;
+
+    /// Every member, or an error: never a part of them.
+    async fn members(&self, group: &Summary, urgency: Urgency) -> Result<Vec<Member>, Fault>;
+
+    /// Sends one write. A resize holds only if the group is still as `group` shows it.
+    async fn write(&self, group: &Summary, change: &Change) -> Result<Accepted, Fault>;
+
+    async fn poll(&self, operation: &Operation) -> Result<Progress, Fault>;
+
+    /// The actions that scaling the group needs and that our identity is not granted.
+    async fn missing_permissions(&self, group: &Summary, warm: bool) -> Result<Vec<String>, Fault>;
+}
+
+/// Facts about a region.
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    /// Only the sizes with these names, in lower case, are kept.
+    async fn sizes(&self, location: &str, names: &[String]) -> Result<Sizes, Fault>;
+
+    async fn quotas(&self, location: &str) -> Result<Quotas, Fault>;
+
+    fn has_prices(&self) -> bool;
+
+    async fn prices(&self, location: &str, size: &str) -> Result<Rates, Fault>;
+}
+
+/// The one thing that warm pools need from Kubernetes.
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    /// Removes the Node of that name if it is that VM's. A Node that is gone is a success.
+    async fn remove_node(&self, name: &str, provider_id: &str) -> Result<(), String>;
+}
+
+impl From<Summary> for Listed {
+    fn from(summary: Summary) -> Self {
+        Self { name: summary.name.clone(), tags: summary.model.tags.clone(), summary: Ok(summary) }
+    }
+}

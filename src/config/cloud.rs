@@ -1,0 +1,76 @@
+//! Each cloud's endpoints.
+
+use std::path::Path;
+
+use url::Url;
+
+use super::ConfigError;
+use super::document::Document;
+use super::keys::{CLOUD, ENVIRONMENT_FILE, Values};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cloud {
+    pub resource_manager: Url,
+    pub authority: Url,
+    pub audience: String,
+    /// Only the public cloud publishes its prices.
+    pub prices: Option<&'static str>,
+}
+
+impl Cloud {
+    pub(super) fn new(values: &Values) -> Result<Self, ConfigError> {
+        let name = values.text(&CLOUD)?.unwrap_or_else(|| "AzurePublicCloud".into());
+        let (manager, authority, audience, prices) = match name.to_lowercase().as_str() {
+            "azurepubliccloud" | "azurecloud" => {
+                ("azure.com", "microsoftonline.com", "windows.net", Some("https://prices.azure.com/api/retail/prices"))
+            }
+            "azureusgovernment" | "azureusgovernmentcloud" => {
+                ("usgovcloudapi.net", "microsoftonline.us", "usgovcloudapi.net", None)
+            }
+            "azurechinacloud" => ("chinacloudapi.cn", "chinacloudapi.cn", "chinacloudapi.cn", None),
+            "azurestackcloud" => {
+                let path = values.text(&ENVIRONMENT_FILE)?;
+                let path = path.ok_or_else(|| {
+                    format!("{CLOUD} is AzureStackCloud; set {ENVIRONMENT_FILE} to the file with its endpoints")
+                })?;
+                return Ok(
+                    Self::from_file(Path::new(&path)).map_err(|why| format!("{ENVIRONMENT_FILE} {path}: {why}"))?
+                );
+            }
+            _ => Err(format!(
+                "{CLOUD} is {name:?}; use AzurePublicCloud, AzureUSGovernmentCloud, AzureChinaCloud or AzureStackCloud"
+            ))?,
+        };
+        Ok(Self {
+            resource_manager: https(&format!("https://management.{manager}"))?,
+            authority: https(&format!("https://login.{authority}"))?,
+            audience: format!("https://management.core.{audience}"),
+            prices,
+        })
+    }
+
+    fn from_file(path: &Path) -> Result<Self, String> {
+        let document = Document::read(path)?;
+        let text = |key: &str| -> Result<Option<&str>, String> {
+            Ok(document.get(key)?.and_then(|value| value.as_str()).map(str::trim))
+        };
+        let url = |key: &str| {
+            https(text(key)?.ok_or_else(|| format!("it has no {key}; add one"))?).map_err(|why| format!("{key}: {why}"))
+        };
+        let resource_manager = url("resourceManagerEndpoint")?;
+        let audience =
+            text("tokenAudience")?.or(text("serviceManagementEndpoint")?).unwrap_or(resource_manager.as_str());
+        Ok(Self {
+            audience: audience.trim_end_matches('/').to_owned(),
+            authority: url("activeDirectoryEndpoint")?,
+            resource_manager,
+            prices: None,
+        })
+    }
+}
+
+/// Tokens and secrets go to these endpoints, so they never travel in the clear.
+fn https(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| url.scheme() == "https" && url.has_host());
+    url.ok_or_else(|| format!("{text:?} is not an https URL; write it as https://host/"))
+}

@@ -1,0 +1,286 @@
+//! Every key of azure.json and every environment variable, and which of them wins.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::document::Document;
+use super::{ConfigError, Env};
+use crate::domain::units::parse_bool;
+
+/// A setting's spellings. The environment beats the file, and a later spelling an earlier one.
+pub struct Key {
+    file: &'static [&'static str],
+    env: &'static [&'static str],
+}
+
+const fn key(file: &'static [&'static str], env: &'static [&'static str]) -> Key {
+    Key { file, env }
+}
+
+pub const CLOUD: Key = key(&["cloud"], &["ARM_CLOUD"]);
+pub const ENVIRONMENT_FILE: Key = key(&[], &["AZURE_ENVIRONMENT_FILEPATH"]);
+pub const RESOURCE_GROUP: Key = key(&["resourceGroup"], &["ARM_RESOURCE_GROUP"]);
+pub const SUBSCRIPTION: Key = key(&["subscriptionId"], &["ARM_SUBSCRIPTION_ID"]);
+pub const TENANT: Key = key(&["tenantId"], &["ARM_TENANT_ID", "AZURE_TENANT_ID"]);
+pub const CLIENT_ID: Key = key(&["aadClientId"], &["ARM_CLIENT_ID", "AZURE_CLIENT_ID"]);
+pub const CLIENT_SECRET: Key = key(&["aadClientSecret"], &["ARM_CLIENT_SECRET", "AZURE_CLIENT_SECRET"]);
+pub const CERT_PATH: Key = key(&["aadClientCertPath"], &["ARM_CLIENT_CERT_PATH"]);
+pub const CERT_PASSWORD: Key = key(&["aadClientCertPassword"], &["ARM_CLIENT_CERT_PASSWORD"]);
+pub const TOKEN_FILE: Key = key(&["aadFederatedTokenFile"], &["AZURE_FEDERATED_TOKEN_FILE"]);
+pub const MANAGED_IDENTITY: Key = key(&["useManagedIdentityExtension"], &["ARM_USE_MANAGED_IDENTITY_EXTENSION"]);
+pub const IDENTITY_ID: Key = key(&["userAssignedIdentityID"], &["ARM_USER_ASSIGNED_IDENTITY_ID"]);
+pub const WORKLOAD_IDENTITY: Key = key(
+    &["useFederatedWorkloadIdentityExtension", "useWorkloadIdentityExtension"],
+    &["ARM_USE_FEDERATED_WORKLOAD_IDENTITY_EXTENSION", "ARM_USE_WORKLOAD_IDENTITY_EXTENSION"],
+);
+pub const AUTH_METHOD: Key = key(&["authMethod"], &[]);
+pub const VM_TYPE: Key = key(&["vmType"], &["ARM_VM_TYPE"]);
+pub const CLUSTER_NAME: Key = key(&["clusterName"], &["CLUSTER_NAME", "AZURE_CLUSTER_NAME"]);
+pub const CLUSTER_RESOURCE_GROUP: Key = key(&["clusterResourceGroup"], &["ARM_CLUSTER_RESOURCE_GROUP"]);
+pub const NODE_RESOURCE_GROUP: Key = key(&["nodeResourceGroup"], &["AZURE_NODE_RESOURCE_GROUP"]);
+pub const FORCE_DELETE: Key = key(&["enableForceDelete"], &["AZURE_ENABLE_FORCE_DELETE"]);
+
+const HONOURED: &[Key] = &[
+    CLOUD,
+    ENVIRONMENT_FILE,
+    RESOURCE_GROUP,
+    SUBSCRIPTION,
+    TENANT,
+    CLIENT_ID,
+    CLIENT_SECRET,
+    CERT_PATH,
+    CERT_PASSWORD,
+    TOKEN_FILE,
+    MANAGED_IDENTITY,
+    IDENTITY_ID,
+    WORKLOAD_IDENTITY,
+    AUTH_METHOD,
+    VM_TYPE,
+    CLUSTER_NAME,
+    CLUSTER_RESOURCE_GROUP,
+    NODE_RESOURCE_GROUP,
+    FORCE_DELETE,
+];
+
+/// The in-tree settings that do nothing here, and why.
+const WITHOUT_EFFECT: &[(Key, &str)] = &[
+    (key(&["location"], &["LOCATION"]), "each group's own region is used"),
+    (
+        key(
+            &[
+                "vmssCacheTTLInSeconds",
+                "vmssCacheTTL",
+                "vmssVirtualMachinesCacheTTLInSeconds",
+                "vmssVmsCacheTTL",
+                "vmssVmsCacheJitter",
+                "getVmssSizeRefreshPeriod",
+                "strictCacheUpdates",
+            ],
+            &[
+                "AZURE_VMSS_CACHE_TTL_IN_SECONDS",
+                "AZURE_VMSS_CACHE_TTL",
+                "AZURE_VMSS_VMS_CACHE_TTL_IN_SECONDS",
+                "AZURE_VMSS_VMS_CACHE_TTL",
+                "AZURE_VMSS_VMS_CACHE_JITTER",
+                "AZURE_GET_VMSS_SIZE_REFRESH_PERIOD",
+                "AZURE_STRICT_CACHE_UPDATES",
+            ],
+        ),
+        "the cache is refreshed on demand, and each write follows a fresh read",
+    ),
+    (
+        key(&["enableVmssFlexNodes", "enableVmssFlex"], &["AZURE_ENABLE_VMSS_FLEX_NODES", "AZURE_ENABLE_VMSS_FLEX"]),
+        "Flexible sets are always supported",
+    ),
+    (
+        key(&["enableVMsAgentPool"], &["AZURE_ENABLE_VMS_AGENT_POOLS"]),
+        "a group named pool/size is always taken for a VirtualMachines pool",
+    ),
+    (key(&["enableVMSSEtag"], &["AZURE_ENABLE_VMSS_ETAG"]), "writes of capacity always carry the ETag"),
+    (
+        key(&["enableDynamicInstanceList"], &["AZURE_ENABLE_DYNAMIC_INSTANCE_LIST"]),
+        "sizes always come from the Resource SKUs API",
+    ),
+    (
+        key(
+            &["enableDetailedCSEMessage", "enableFastDeleteOnFailedProvisioning"],
+            &["AZURE_ENABLE_DETAILED_CSE_MESSAGE", "AZURE_ENABLE_FAST_DELETE_ON_FAILED_PROVISIONING"],
+        ),
+        "failed creations are always reported, with Azure's own error",
+    ),
+    (
+        key(&["enableLabelPredictionsOnTemplate"], &["AZURE_ENABLE_LABEL_PREDICTIONS_ON_TEMPLATE"]),
+        "labels are always predicted, and a label tag overrides any of them",
+    ),
+    (
+        key(
+            &["deployment", "deploymentParameters", "maxDeploymentsCount"],
+            &["ARM_DEPLOYMENT", "AZURE_MAX_DEPLOYMENT_COUNT"],
+        ),
+        "it is for availability sets, which azscale does not scale",
+    ),
+    (
+        key(
+            &[
+                "cloudProviderBackoff",
+                "cloudProviderBackoffRetries",
+                "cloudProviderBackoffExponent",
+                "cloudProviderBackoffDuration",
+                "cloudProviderBackoffJitter",
+            ],
+            &["ENABLE_BACKOFF", "BACKOFF_RETRIES", "BACKOFF_EXPONENT", "BACKOFF_DURATION", "BACKOFF_JITTER"],
+        ),
+        "the kind of error decides on each retry",
+    ),
+    (
+        key(
+            &[
+                "cloudProviderRateLimit",
+                "cloudProviderRateLimitQPS",
+                "cloudProviderRateLimitBucket",
+                "cloudProviderRateLimitQPSWrite",
+                "cloudProviderRateLimitBucketWrite",
+            ],
+            &[
+                "CLOUD_PROVIDER_RATE_LIMIT",
+                "RATE_LIMIT_READ_QPS",
+                "RATE_LIMIT_READ_BUCKETS",
+                "RATE_LIMIT_WRITE_QPS",
+                "RATE_LIMIT_WRITE_BUCKETS",
+            ],
+        ),
+        "calls always keep inside Azure's documented budgets",
+    ),
+    (
+        key(
+            &[
+                "armBaseURLForAPClient",
+                "hostedSubscriptionID",
+                "hostedResourceGroup",
+                "hostedResourceProxyURL",
+                "aadMSIDataPlaneIdentityPath",
+            ],
+            &[
+                "ARM_BASE_URL_FOR_AP_CLIENT",
+                "HOSTED_SUBSCRIPTION_ID",
+                "HOSTED_RESOURCE_GROUP",
+                "HOSTED_RESOURCE_PROXY_URL",
+            ],
+        ),
+        "it is for the autoscaler that AKS itself hosts",
+    ),
+    (
+        key(&["resourceManagerEndpoint"], &[]),
+        "use cloud AzureStackCloud with AZURE_ENVIRONMENT_FILEPATH for other endpoints",
+    ),
+    (key(&["disableAzureStackCloud"], &[]), "the same API versions are used in every cloud"),
+    (key(&["userAgent"], &[]), "azscale sends its own name and version"),
+];
+
+/// Variables that other Azure tools read, and the ones that were meant.
+const MISTAKEN: &[(&str, &Key)] = &[
+    ("ARM_ENVIRONMENT", &CLOUD),
+    ("AZURE_ENVIRONMENT", &CLOUD),
+    ("AZURE_CLOUD", &CLOUD),
+    ("AZURE_SUBSCRIPTION_ID", &SUBSCRIPTION),
+    ("AZURE_RESOURCE_GROUP", &RESOURCE_GROUP),
+    ("AZURE_CLIENT_CERTIFICATE_PATH", &CERT_PATH),
+    ("ARM_USE_MSI", &MANAGED_IDENTITY),
+];
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (self.file.first(), self.env.first()) {
+            (Some(file), Some(env)) => write!(f, "{file} ({env})"),
+            (Some(name), None) | (None, Some(name)) => f.write_str(name),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+impl Key {
+    pub fn missing(&self, why: &str) -> ConfigError {
+        ConfigError(format!("{self} is not set, and {why}; set it in the --cloud-config file or the environment"))
+    }
+}
+
+pub struct Values {
+    pub path: Option<PathBuf>,
+    document: Document,
+    env: Env,
+}
+
+impl Values {
+    pub fn load(path: Option<&Path>, env: &Env) -> Result<Self, ConfigError> {
+        let read =
+            |path: &Path| Document::read(path).map_err(|why| format!("--cloud-config {}: {why}", path.display()));
+        let env = env.iter().map(|(name, value)| (name.clone(), value.trim().to_owned()));
+        Ok(Self {
+            path: path.map(Path::to_owned),
+            document: path.map(read).transpose()?.unwrap_or_default(),
+            env: env.filter(|(_, value)| !value.is_empty()).collect(),
+        })
+    }
+
+    pub fn is_in_env(&self, key: &Key) -> bool {
+        key.env.iter().any(|name| self.env.contains_key(*name))
+    }
+
+    /// The winning value, and the spelling that it came under.
+    fn find(&self, key: &Key) -> Result<Option<(&'static str, Value)>, ConfigError> {
+        if let Some(found) = key.env.iter().rev().find_map(|name| Some((*name, self.env.get(*name)?.as_str().into()))) {
+            return Ok(Some(found));
+        }
+        for name in key.file.iter().rev() {
+            if let Some(value) = self.document.get(name).map_err(|why| format!("--cloud-config: {why}"))? {
+                return Ok(Some((name, value.clone())));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn text(&self, key: &Key) -> Result<Option<String>, ConfigError> {
+        match self.find(key)? {
+            Some((_, Value::String(text))) => Ok(Some(text.trim().to_owned())),
+            // YAML has already turned 007 into 7, and the value may be a secret: neither guess nor quote.
+            Some((name, _)) => Err(format!("{name} must be text; put its value in quotes"))?,
+            None => Ok(None),
+        }
+    }
+
+    pub fn flag(&self, key: &Key) -> Result<bool, ConfigError> {
+        let Some((name, value)) = self.find(key)? else { return Ok(false) };
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        Ok(parse_bool(&text).ok_or_else(|| format!("{name} is {text:?}; use true or false"))?)
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (key, why) in WITHOUT_EFFECT {
+            let in_file = key.file.iter().filter(|name| self.document.get(name) != Ok(None));
+            let in_env = key.env.iter().filter(|name| self.env.contains_key(**name));
+            notes.extend(in_file.chain(in_env).map(|name| format!("{name} has no effect: {why}")));
+        }
+        notes
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let unset = |key: &Key| matches!(self.find(key), Ok(None));
+        let mistaken = MISTAKEN.iter().filter(|(name, meant)| self.env.contains_key(*name) && !self.is_in_env(meant));
+        let mut warnings: Vec<String> =
+            mistaken.map(|(name, meant)| format!("{name} is not read; use {meant}")).collect();
+        // Other components share the file, so an unknown key is only worth a word if it is nearly ours.
+        for found in self.document.keys() {
+            let near = |name: &&str| {
+                strsim::osa_distance(&name.to_lowercase(), &found.to_lowercase()) <= 1 + usize::from(name.len() > 12)
+            };
+            let meant = HONOURED.iter().filter(|key| unset(key)).find_map(|key| key.file.iter().copied().find(near));
+            if let Some(meant) = meant.filter(|meant| !meant.eq_ignore_ascii_case(found)) {
+                warnings.push(format!("the key {found:?} is not read; was {meant} meant?"));
+            }
+        }
+        warnings
+    }
+}

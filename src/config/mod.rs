@@ -1,0 +1,122 @@
+//! The in-tree provider's settings, read as it reads them.
+
+mod cloud;
+mod document;
+pub mod groups;
+mod keys;
+mod login;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub use cloud::Cloud;
+pub use login::{Login, Rotating};
+
+use crate::domain::id::is_plain_name;
+use keys::{Key, Values};
+
+pub type Env = BTreeMap<String, String>;
+
+/// One line that names the setting and the fix.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl From<String> for ConfigError {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+pub struct Config {
+    pub cloud: Cloud,
+    pub login: Login,
+    /// `None` means: ask instance metadata.
+    pub subscription: Option<String>,
+    pub scope: Scope,
+    pub force_delete: bool,
+    /// Settings that have no effect here, each with the reason.
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// Where the groups are.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scope {
+    /// The in-tree provider can scale a cluster's VirtualMachines pools beside the sets.
+    ScaleSets {
+        resource_group: String,
+        vm_pools: Option<Cluster>,
+    },
+    Aks(Cluster),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cluster {
+    pub name: String,
+    pub resource_group: String,
+    pub node_resource_group: Option<String>,
+}
+
+impl Config {
+    /// `vm_pools` says whether any group is named `pool/size`.
+    pub fn load(file: Option<&Path>, env: &Env, vm_pools: bool) -> Result<Self, ConfigError> {
+        let values = Values::load(file, env)?;
+        Ok(Self {
+            cloud: Cloud::new(&values)?,
+            login: Login::new(&values)?,
+            subscription: name(&values, &keys::SUBSCRIPTION)?,
+            scope: Scope::new(&values, vm_pools)?,
+            force_delete: values.flag(&keys::FORCE_DELETE)?,
+            notes: values.notes(),
+            warnings: values.warnings(),
+        })
+    }
+}
+
+impl Scope {
+    fn new(values: &Values, vm_pools: bool) -> Result<Self, ConfigError> {
+        let required = |key: &Key, why: &str| name(values, key)?.ok_or_else(|| key.missing(why));
+        let cluster = |resource_group: String, why: &str| -> Result<Cluster, ConfigError> {
+            let node_resource_group = name(values, &keys::NODE_RESOURCE_GROUP)?;
+            Ok(Cluster { name: required(&keys::CLUSTER_NAME, why)?, resource_group, node_resource_group })
+        };
+        let vm_type = values.text(&keys::VM_TYPE)?.unwrap_or_else(|| "vmss".into());
+        match vm_type.to_lowercase().as_str() {
+            "vmss" | "vmssflex" => {
+                let why = "a group named pool/size is an AKS pool";
+                let vm_pools =
+                    vm_pools.then(|| cluster(required(&keys::CLUSTER_RESOURCE_GROUP, why)?, why)).transpose()?;
+                Ok(Self::ScaleSets {
+                    resource_group: required(&keys::RESOURCE_GROUP, "it holds the scale sets")?,
+                    vm_pools,
+                })
+            }
+            "aks" => {
+                let why = "vmType is aks";
+                let group = match name(values, &keys::CLUSTER_RESOURCE_GROUP)? {
+                    Some(group) => group,
+                    None => {
+                        name(values, &keys::RESOURCE_GROUP)?.ok_or_else(|| keys::CLUSTER_RESOURCE_GROUP.missing(why))?
+                    }
+                };
+                Ok(Self::Aks(cluster(group, why)?))
+            }
+            "standard" => Err(format!(
+                "{} is standard, but azscale does not scale availability sets; move the nodes to scale sets and use vmss, or keep the in-tree provider",
+                keys::VM_TYPE
+            ))?,
+            _ => Err(format!("{} is {vm_type:?}; use vmss or aks", keys::VM_TYPE))?,
+        }
+    }
+}
+
+/// A setting that goes into URLs.
+fn name(values: &Values, key: &Key) -> Result<Option<String>, ConfigError> {
+    match values.text(key)? {
+        Some(text) if !is_plain_name(&text) => {
+            Err(format!("{key} is {text:?}; give the bare name or id, which has only letters, digits and - _ . ( )"))?
+        }
+        other => Ok(other),
+    }
+}

@@ -1,0 +1,14 @@
+//! The rules, with no I/O and no clock: time arrives as an argument.
+
+pub mod fault;
+pub mod group;
+pub mod id;
+pub mod model;
+pub mod observation;
+pub mod price;
+pub mod quota;
+pub mod selection;
+pub mod settings;
+pub mod size;
+pub mod template;
+pub mod units;

@@ -1,0 +1,119 @@
+//! What Azure says of a group, and what may be asked of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fault::Fault;
+use super::id::VmKey;
+use super::model::Model;
+
+/// A group without its members: the result of the cheap read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Summary {
+    pub name: String,
+    pub capacity: u32,
+    pub etag: Option<String>,
+    /// Moves when the members may have changed though capacity and ETag did not.
+    pub stamp: Option<String>,
+    /// An operation is running, whoever started it.
+    pub busy: bool,
+    /// Why the group must not be scaled now.
+    pub hold: Option<String>,
+    pub model: Arc<Model>,
+    /// The resource as it was read, for a backend that has to write it back whole.
+    pub document: Option<Arc<str>>,
+}
+
+impl Summary {
+    /// Whether the members may have changed between the two reads.
+    pub fn differs(&self, other: &Self) -> bool {
+        (self.capacity, &self.etag, &self.stamp, self.busy) != (other.capacity, &other.etag, &other.stamp, other.busy)
+    }
+
+    /// A scale set's ETag is a quoted counter, which puts reads in order. AKS's is not.
+    pub fn counter(&self) -> Option<u64> {
+        self.etag.as_deref()?.trim_matches('"').parse().ok()
+    }
+}
+
+/// A VM in a group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub key: VmKey,
+    pub provider_id: Box<str>,
+    /// What Azure's batch calls know it by.
+    pub handle: Box<str>,
+    /// Tells apart two VMs that had the same instance id in turn.
+    pub uid: Option<Box<str>>,
+    /// In lower case.
+    pub host: Option<Arc<str>>,
+    pub phase: Phase,
+    pub power: Power,
+    pub protected: bool,
+    /// Built from an older model than the group's.
+    pub outdated: bool,
+}
+
+/// The state of the last operation on a VM. A working VM can be `Failed`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Phase {
+    Creating,
+    Updating,
+    Ready,
+    Failed(Box<Fault>),
+    Deleting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Power {
+    On,
+    Stopped,
+    Deallocating,
+    Deallocated,
+    /// The VM has no host, and so no power state.
+    Unallocated,
+    Unknown,
+}
+
+impl Power {
+    pub fn may_be_on(self) -> bool {
+        matches!(self, Self::On | Self::Unknown)
+    }
+}
+
+/// One write to Azure.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Resize { to: u32 },
+    Batch { action: Action, handles: Vec<String> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Delete,
+    Deallocate,
+    Start,
+}
+
+/// Azure's answer to a write that it took on.
+#[derive(Clone, Debug, Default)]
+pub struct Accepted {
+    pub operation: Option<Operation>,
+    pub retry_after: Option<Duration>,
+    /// The group's ETag after the write.
+    pub etag: Option<String>,
+    pub request_id: Option<String>,
+}
+
+/// Where to ask how a write is getting on. The URLs are signed: keep them out of logs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operation {
+    Status(Arc<str>),
+    Location(Arc<str>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    Running { retry_after: Option<Duration> },
+    Ended(Result<(), Fault>),
+}

@@ -1,0 +1,48 @@
+//! Which of Azure's groups are ours to scale, and within what bounds.
+
+use super::model::Tags;
+use super::settings::Spec;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    pub explicit: Vec<Spec>,
+    pub discovery: Option<Discovery>,
+}
+
+/// Every discovery flag in one: a group must have all the tags.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Discovery {
+    pub tags: Vec<(String, String)>,
+    pub min: Option<u32>,
+    pub max: Option<u32>,
+}
+
+impl Selection {
+    /// `None` for a group that is not ours; an error for one that is, but has no usable bounds.
+    pub fn select(&self, name: &str, tags: &Tags) -> Option<Result<Spec, String>> {
+        if let Some(spec) = self.explicit.iter().find(|spec| spec.id.to_lowercase() == name.to_lowercase()) {
+            return Some(Ok(spec.clone()));
+        }
+        let discovery = self.discovery.as_ref()?;
+        // PowerShell writes `True`. Any other value keeps its case, as it does in Azure.
+        let boolean = |value: &str| value.eq_ignore_ascii_case("true") || value.eq_ignore_ascii_case("false");
+        let same = |ours: &str, theirs: &str| ours == theirs || (boolean(ours) && ours.eq_ignore_ascii_case(theirs));
+        let chosen = discovery.tags.iter().all(|(key, value)| tags.get(key).is_some_and(|found| same(value, found)));
+        chosen.then(|| discovery.spec(name, tags))
+    }
+}
+
+impl Discovery {
+    fn spec(&self, name: &str, tags: &Tags) -> Result<Spec, String> {
+        let bound = |tag: &str, fallback: Option<u32>| match tags.get(tag) {
+            Some(text) => text.parse().map_err(|_| format!("its tag {tag} is {text:?}; make it a whole number")),
+            None => fallback
+                .ok_or_else(|| format!("it has no tag {tag}; add one, or add {tag}=N to --node-group-auto-discovery")),
+        };
+        let (min, max) = (bound("min", self.min)?, bound("max", self.max)?);
+        if min > max {
+            return Err(format!("its min {min} is above its max {max}; correct the tags"));
+        }
+        Ok(Spec { id: name.to_owned(), min, max, deallocate: false })
+    }
+}

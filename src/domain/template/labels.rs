@@ -1,0 +1,89 @@
+//! The labels that the kubelet, the cloud provider and AKS will put on a node.
+
+use std::collections::BTreeMap;
+
+use crate::domain::model::{Model, Priority};
+use crate::domain::size::{Size, Vendor};
+use crate::domain::units::MIB;
+
+// Each has a current name and an older one.
+pub const INSTANCE_TYPE: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+pub const OS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
+pub const REGION: [&str; 2] = ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
+pub const SPOT: [&str; 2] = ["kubernetes.azure.com/priority", "kubernetes.azure.com/scalesetpriority"];
+pub const ACCELERATOR: [&str; 2] = ["kubernetes.azure.com/accelerator", "accelerator"];
+const ARCH: [&str; 2] = ["kubernetes.io/arch", "beta.kubernetes.io/arch"];
+const ZONE: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+
+/// The values of the accelerator label, and those that the in-tree provider lists for metrics.
+pub const GPU_TYPES: [&str; 6] =
+    ["nvidia", "amd", "nvidia-tesla-a100", "nvidia-tesla-k80", "nvidia-tesla-p100", "nvidia-tesla-v100"];
+
+pub fn is_valid_value(value: &str) -> bool {
+    value.len() <= 63 && is_word(value, |c| c.is_ascii_alphanumeric(), "-_.")
+}
+
+pub fn is_valid_key(key: &str) -> bool {
+    let part = |part: &str| !part.is_empty() && is_word(part, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-");
+    let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
+    prefix.len() <= 253 && prefix.split('.').all(part) && !name.is_empty() && is_valid_value(name)
+}
+
+fn is_word(text: &str, plain: fn(char) -> bool, inner: &str) -> bool {
+    let punctuation = |c: char| inner.contains(c);
+    text.chars().all(|c| plain(c) || punctuation(c)) && !text.starts_with(punctuation) && !text.ends_with(punctuation)
+}
+
+pub fn host_name(group: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let stem: String = group.chars().map(plain).take(50).collect();
+    format!("{stem}-template").trim_start_matches('-').to_owned()
+}
+
+pub fn predict(host: &str, model: &Model, sizes: &[&Size]) -> BTreeMap<String, String> {
+    // The in-tree provider copies every tag, and users' selectors may rely on that.
+    let own_tag = |name: &str| name.starts_with("azscale-") || super::tags::is_template_tag(name);
+    let mut labels: BTreeMap<String, String> = model.tags.0.clone();
+    labels.retain(|name, _| !own_tag(&name.to_ascii_lowercase()));
+    let mut set = |names: &[&str], value: Option<&str>| {
+        labels.extend(value.iter().flat_map(|value| names.iter().map(|name| (name.to_string(), value.to_string()))));
+    };
+    let shared = |of: &dyn Fn(&Size) -> Option<String>| {
+        let value = of(sizes.first()?)?;
+        sizes.iter().all(|size| of(size).as_ref() == Some(&value)).then_some(value)
+    };
+
+    set(&["kubernetes.io/hostname"], Some(host));
+    set(&OS, Some(if model.windows { "windows" } else { "linux" }));
+    set(&ARCH, shared(&|size| Some(if size.arm64 { "arm64" } else { "amd64" }.into())).as_deref());
+    set(&INSTANCE_TYPE, shared(&|size| Some(size.name.clone())).as_deref());
+    set(&REGION, Some(&model.location));
+    let barred = |zone: &String| sizes.iter().any(|size| size.barred_zones.contains(zone));
+    let zone =
+        model.zones.iter().min_by_key(|zone| (barred(zone), *zone)).map(|zone| format!("{}-{zone}", model.location));
+    set(&ZONE, Some(zone.as_deref().unwrap_or("0")));
+    set(&["topology.disk.csi.azure.com/zone"], Some(zone.as_deref().unwrap_or_default()));
+    set(&SPOT, (model.priority == Priority::Spot).then_some("spot"));
+    let vendor = |size: &Size| match size.accelerators?.0 {
+        Vendor::Nvidia => Some("nvidia".into()),
+        Vendor::Amd => Some("amd".into()),
+        Vendor::Xilinx => None,
+    };
+    set(&ACCELERATOR, shared(&vendor).as_deref());
+
+    let pool = model.aks.as_ref().map(|aks| aks.pool.as_str()).or(model.tags.get("poolName"));
+    set(&["agentpool", "kubernetes.azure.com/agentpool"], pool);
+    let profile = if model.disk.ephemeral { "ephemeral" } else { "managed" };
+    set(&["storageprofile", "kubernetes.azure.com/storageprofile"], Some(profile));
+    set(&["storagetier", "kubernetes.azure.com/storagetier"], model.disk.tier.as_deref());
+    if let Some(aks) = &model.aks {
+        set(&["kubernetes.azure.com/sku-cpu"], shared(&|size| Some(size.cpus.to_string())).as_deref());
+        set(
+            &["kubernetes.azure.com/sku-memory"],
+            shared(&|size| Some((size.memory_bytes / MIB).to_string())).as_deref(),
+        );
+        labels.extend(aks.labels.clone());
+    }
+    labels.retain(|key, value| is_valid_key(key) && is_valid_value(value));
+    labels
+}
