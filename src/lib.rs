@@ -1,9 +1,31 @@
-//! An Azure cloud provider for the Kubernetes cluster-autoscaler.
-#![allow(dead_code)]
+//! An Azure cloud provider for the Kubernetes cluster-autoscaler, served over `externalgrpc`.
+//!
+//! The product is the `azscale` command. This library only starts it.
+
 mod azure;
 mod backend;
+mod cli;
 mod config;
 mod domain;
+mod fleet;
+mod grpc;
+mod kubernetes;
+#[cfg(feature = "sim")]
+mod sim;
+
+pub use cli::run;
+
+/// For azscale's own tests and benchmark. It is no part of the API, and changes without notice.
+#[cfg(feature = "sim")]
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::backend::Cluster;
+    pub use crate::cli::rig::{Rig, SimFiles};
+    pub use crate::grpc::proto;
+    pub mod sim {
+        pub use crate::sim::*;
+    }
+}
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

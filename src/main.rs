@@ -1,1 +1,5 @@
-fn main() {}
+//! The `azscale` command.
+
+fn main() -> std::process::ExitCode {
+    azscale::run()
+}

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
 use tower::timeout::Timeout;
@@ -60,7 +61,9 @@ pub async fn send(transport: &Transport, request: Request<Bytes>) -> Result<Resp
     let host = request.uri().host().unwrap_or_default().to_owned();
     let too_large =
         || Fault::new(Advice::Unsure, "ReplyTooLarge", format!("{host} sent more than {} MiB", REPLY_LIMIT >> 20));
-    match Timeout::new(transport.clone(), TIMEOUT).oneshot(request).await {
+    // Boxed because the compiler cannot otherwise prove the callers' futures to be Send.
+    let reply: BoxFuture<'static, _> = Box::pin(Timeout::new(transport.clone(), TIMEOUT).oneshot(request));
+    match reply.await {
         Ok(response) if response.body().len() > REPLY_LIMIT => Err(too_large()),
         Ok(response) => Ok(response),
         Err(error) if error.is::<http_body_util::LengthLimitError>() => Err(too_large()),

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use cloud::Cloud;
-pub use login::{Login, Rotating};
+pub use login::Login;
 
 use crate::domain::id::is_plain_name;
 use keys::{Key, Values};

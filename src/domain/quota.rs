@@ -11,6 +11,8 @@ pub type Quotas = HashMap<String, u32>;
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Headroom {
     pub vms: u32,
+    /// What limits it: a quota's name, `restricted` or `sold-out`.
+    pub limit: String,
     pub reason: String,
 }
 
@@ -23,12 +25,13 @@ pub fn headroom(model: &Model, sizes: &[&Size], quotas: Option<&Quotas>) -> Opti
 fn for_size(model: &Model, size: &Size, quotas: Option<&Quotas>) -> Option<Headroom> {
     if size.is_barred(&model.zones) {
         let reason = format!("{} is not available to this subscription in the group's region or zones", size.name);
-        return Some(Headroom { vms: 0, reason });
+        return Some(Headroom { vms: 0, limit: "restricted".into(), reason });
     }
     let under = |name: &str, title: &str| {
         let free = *quotas?.get(name)?;
         Some(Headroom {
             vms: free / size.quota_cpus.max(1),
+            limit: title.to_lowercase(),
             reason: format!("{free} vCPUs are left in the {title} quota"),
         })
     };

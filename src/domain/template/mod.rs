@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use super::model::Model;
 use super::size::Size;
-use super::units::GIB;
+use super::units::{GIB, format_quantity};
 use reserve::Reserved;
 use tags::{Overrides, Taint};
 
@@ -48,6 +48,12 @@ impl Template {
         taints.extend(overrides.taints);
         Some(Self { name, labels, taints, capacity, allocatable })
     }
+}
+
+/// The amounts as Kubernetes writes them.
+pub fn quantities(resources: Resources) -> BTreeMap<String, String> {
+    let is_bytes = |name: &str| name == "memory" || name == "ephemeral-storage" || name.starts_with("hugepages-");
+    resources.into_iter().map(|(name, amount)| (name.clone(), format_quantity(amount, is_bytes(&name)))).collect()
 }
 
 fn resources(model: &Model, size: &Size, max_pods: u32, stated: &Reserved) -> (Resources, Resources) {

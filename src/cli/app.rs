@@ -1,0 +1,96 @@
+//! From flags and environment to a fleet that is connected to Azure.
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use prometheus_client::registry::Registry;
+use tonic::service::Routes;
+use url::Url;
+
+use super::flags::Flags;
+use crate::azure::Azure;
+use crate::azure::transport::{self, Transport};
+use crate::backend::Cluster;
+use crate::config::{Config, Env, groups};
+use crate::fleet::{Fleet, Setup};
+use crate::grpc::tls::Tls;
+use crate::kubernetes::Kubernetes;
+
+/// Everything that azscale takes from outside, so that tests can put the simulator there.
+pub struct World {
+    pub env: Env,
+    pub transport: Transport,
+    pub cluster: Arc<dyn Cluster>,
+}
+
+impl World {
+    pub fn real() -> anyhow::Result<Self> {
+        let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
+        Ok(Self {
+            env: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
+            transport: transport::https().map_err(|error| anyhow!(error))?,
+            cluster: Arc::new(Kubernetes::default()),
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct App {
+    pub fleet: Arc<Fleet>,
+    pub routes: Routes,
+    pub registry: Arc<Registry>,
+    /// Settings that have no effect here, and settings that look like mistakes.
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl App {
+    pub async fn new(flags: &Flags, world: World) -> anyhow::Result<Self> {
+        let selection = groups::selection(&flags.nodes, &flags.node_group_auto_discovery)?;
+        let ids = selection.explicit.iter().map(|spec| spec.id.clone());
+        let vm_pools: Vec<String> = ids.filter(|id| id.contains('/')).collect();
+        let config = Config::load(flags.cloud_config.as_deref(), &world.env, !vm_pools.is_empty())?;
+        let prices = prices_url(flags.prices_url.as_deref().or(config.cloud.prices))?;
+        let mut registry = Registry::with_prefix("azscale");
+        let Azure { backend, catalog } =
+            Azure::connect(&config, vm_pools, prices, world.transport, &mut registry).await?;
+        let fleet = Arc::new(Fleet::new(Setup {
+            backend,
+            catalog,
+            cluster: world.cluster,
+            selection,
+            reserved: flags.reserved.unwrap_or_default(),
+            read_only: flags.read_only,
+            quota_aware: !flags.ignore_quota,
+        }));
+        fleet.register(&mut registry);
+        let routes = crate::grpc::routes(fleet.clone(), &mut registry).await?;
+        Ok(Self { fleet, routes, registry: Arc::new(registry), notes: config.notes, warnings: config.warnings })
+    }
+
+    pub fn log_settings(&self) {
+        self.notes.iter().for_each(|note| tracing::info!("{note}"));
+        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
+}
+
+fn prices_url(text: Option<&str>) -> anyhow::Result<Option<Url>> {
+    let Some(text) = text.map(str::trim).filter(|text| !text.is_empty() && *text != "off") else { return Ok(None) };
+    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.map(Some).context("--prices-url is not a URL; give one that starts with https://, or `off`")
+}
+
+/// `None` for plaintext, where that is allowed.
+pub async fn tls(flags: &Flags) -> anyhow::Result<Option<Tls>> {
+    let address = &flags.address;
+    match (flags.cert.clone(), flags.key_cert.clone(), flags.ca_cert.clone()) {
+        (Some(cert), Some(key), Some(ca)) => Tls::new(cert, key, ca).map(Some).map_err(|error| anyhow!(error)),
+        (None, None, None) if flags.allow_plaintext => Ok(None),
+        (None, None, None) if address.is_local().await.with_context(|| format!("--address={address}"))? => Ok(None),
+        (None, None, None) => bail!(
+            "--address={address} is open to other hosts, and whoever reaches it can delete VMs; use 127.0.0.1 or unix://, \
+             pass --cert, --key-cert and --ca-cert, or accept that with --allow-plaintext"
+        ),
+        _ => bail!("mutual TLS needs --cert, --key-cert and --ca-cert; pass all three, or none"),
+    }
+}

@@ -1,0 +1,54 @@
+//! `azscale check`.
+
+use std::process::ExitCode;
+
+use super::app::{self, App, World};
+use super::flags::{Flags, Format};
+use super::{say, table};
+use crate::fleet::Report;
+
+pub async fn run(flags: &Flags, output: Format) -> anyhow::Result<ExitCode> {
+    let report = match async { examine(flags, World::real()?).await }.await {
+        Ok(report) => report,
+        Err(error) => {
+            let mut report = Report::default();
+            report.add(None, true, format!("{error:#}"));
+            report
+        }
+    };
+    match output {
+        Format::Text => say(render(&report)),
+        Format::Json => say(serde_json::to_string_pretty(&report)?),
+    }
+    Ok(if report.passes() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub async fn examine(flags: &Flags, world: World) -> anyhow::Result<Report> {
+    app::tls(flags).await?;
+    // Frozen, so that no mistake of ours could write.
+    let app = App::new(&Flags { read_only: true, ..flags.clone() }, world).await?;
+    let mut report = app.fleet.check(!flags.read_only).await;
+    app.warnings.into_iter().chain(app.notes).for_each(|text| report.add(None, false, text));
+    Ok(report)
+}
+
+pub fn render(report: &Report) -> String {
+    let rows = report.groups.iter().map(|group| {
+        let template = group.template.as_ref().map_or("none".into(), |node| {
+            let amounts: Vec<String> =
+                node.allocatable.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
+            format!("{}, {} labels, {} taints", amounts.join(" "), node.labels.len(), node.taints.len())
+        });
+        let [min, max, target] = [group.min, group.max, group.target].map(|count| count.to_string());
+        let price = group.hourly_price.map_or("-".into(), |price| format!("{price:.4}"));
+        [group.id.clone(), group.kind.clone(), min, max, target, group.sizes.join(","), price, template]
+    });
+    let headings = ["GROUP", "KIND", "MIN", "MAX", "TARGET", "SIZE", "PRICE/H", "TEMPLATE (ALLOCATABLE)"];
+    let mut lines = if report.groups.is_empty() { vec![] } else { vec![table::render(headings, rows), String::new()] };
+    lines.extend(report.problems.iter().map(|problem| {
+        let group = problem.group.as_ref().map(|group| format!("{group}: ")).unwrap_or_default();
+        format!("{}: {group}{}", if problem.blocking { "error" } else { "warning" }, problem.text)
+    }));
+    lines.push(if report.passes() { "Every group can scale." } else { "Not every group can scale." }.into());
+    lines.join("\n")
+}

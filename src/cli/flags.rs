@@ -1,0 +1,99 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::domain::template::reserve::Reserved;
+use crate::grpc::server::Address;
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8086";
+pub const DEFAULT_HTTP_ADDRESS: &str = "127.0.0.1:8087";
+
+/// An Azure cloud provider for the Kubernetes cluster-autoscaler, served over externalgrpc
+#[derive(Parser)]
+#[command(name = "azscale", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve the autoscaler
+    Serve(Flags),
+    /// Find what would keep the groups from scaling. Takes the flags of `serve`, and only reads
+    Check {
+        #[command(flatten)]
+        flags: Flags,
+        #[arg(long, short, value_enum, default_value_t)]
+        output: Format,
+    },
+    /// Show what a running server knows of each group
+    Status {
+        /// The server's --http-address
+        #[arg(long, env = "AZSCALE_HTTP_ADDRESS", default_value = DEFAULT_HTTP_ADDRESS)]
+        http_address: Address,
+        #[arg(long, short, value_enum, default_value_t)]
+        output: Format,
+    },
+    /// Run the real server against a simulated Azure. Needs no account
+    #[cfg(feature = "sim")]
+    Demo(super::demo::DemoFlags),
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Args, Clone)]
+pub struct Flags {
+    /// Where to serve gRPC: host:port, :port or unix:///path
+    #[arg(long, default_value = DEFAULT_ADDRESS)]
+    pub address: Address,
+    /// azure.json. The in-tree provider's environment variables override it
+    #[arg(long, value_name = "FILE")]
+    pub cloud_config: Option<PathBuf>,
+    /// A group, as min:max:name or min:max:Deallocate:name. Repeatable
+    #[arg(long, value_name = "MIN:MAX:NAME", allow_hyphen_values = true)]
+    pub nodes: Vec<String>,
+    /// Take the groups that have these tags. Repeatable
+    #[arg(long, value_name = "label:KEY=VALUE,...")]
+    pub node_group_auto_discovery: Vec<String>,
+    /// The server's certificate, for mutual TLS
+    #[arg(long, value_name = "FILE")]
+    pub cert: Option<PathBuf>,
+    /// The key of --cert
+    #[arg(long, value_name = "FILE")]
+    pub key_cert: Option<PathBuf>,
+    /// The CA that signs the autoscaler's certificate
+    #[arg(long, value_name = "FILE")]
+    pub ca_cert: Option<PathBuf>,
+    /// Serve without TLS beyond loopback. Whoever reaches the port can delete VMs
+    #[arg(long)]
+    pub allow_plaintext: bool,
+    /// Where to serve /healthz, /readyz, /metrics and /status [default: 127.0.0.1:8087]
+    #[arg(long, env = "AZSCALE_HTTP_ADDRESS")]
+    pub http_address: Option<Address>,
+    /// The Retail Prices endpoint, or `off` [default: Azure's, in the public cloud]
+    #[arg(long, env = "AZSCALE_PRICES_URL", value_name = "URL")]
+    pub prices_url: Option<String>,
+    /// Freeze every group. Needs only the Reader role
+    #[arg(long)]
+    pub read_only: bool,
+    /// Report the configured maximums, whatever quota is left
+    #[arg(long)]
+    pub ignore_quota: bool,
+    /// What the kubelet holds back from pods, such as cpu=100m,memory=1Gi,ephemeral-storage=10Gi
+    #[arg(long, value_name = "RESOURCE=AMOUNT,...")]
+    pub reserved: Option<Reserved>,
+    #[arg(long, value_enum, default_value_t)]
+    pub log_format: Format,
+    /// error, warn, info or debug. Audit lines are always written
+    #[arg(long, default_value = "info", value_name = "LEVEL")]
+    pub log_level: LevelFilter,
+}

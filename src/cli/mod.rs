@@ -1,0 +1,79 @@
+//! The commands: the only place where the parts are wired together.
+
+mod app;
+mod check;
+#[cfg(feature = "sim")]
+mod demo;
+mod flags;
+mod http;
+#[cfg(feature = "sim")]
+pub mod rig;
+mod serve;
+mod status;
+mod table;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::error::ErrorKind;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use flags::{Cli, Command, Format};
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.kind() == ErrorKind::ValueValidation => {
+            eprintln!("{}", error.to_string().lines().next().unwrap_or_default());
+            return ExitCode::from(2);
+        }
+        Err(error) => error.exit(),
+    };
+    // One thread is enough for 50,000 VMs, and spares each RPC a hand-over between threads.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(cli.command));
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(flags) => {
+            start_logging(flags.log_format, flags.log_level);
+            serve::run(&flags).await.map(|()| ExitCode::SUCCESS)
+        }
+        Command::Check { flags, output } => check::run(&flags, output).await,
+        Command::Status { http_address, output } => {
+            status::run(&http_address, output).await.map(|()| ExitCode::SUCCESS)
+        }
+        #[cfg(feature = "sim")]
+        Command::Demo(flags) => demo::run(&flags).await.map(|()| ExitCode::SUCCESS),
+    }
+}
+
+/// Only our own lines are let through: a library's could quote a token or a signed URL.
+fn start_logging(format: Format, level: LevelFilter) {
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+    let lines = match format {
+        Format::Text => lines.boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    };
+    let ours = Targets::new().with_target("azscale", level).with_target("azscale::audit", LevelFilter::INFO);
+    tracing_subscriber::registry().with(lines).with(ours).init();
+}
+
+/// Unlike `println!`, this does not panic when the reader has gone, as `head` does.
+fn say(text: impl std::fmt::Display) {
+    drop(writeln!(std::io::stdout(), "{text}"));
+}

@@ -1,0 +1,165 @@
+//! The preflight: everything that would keep a group from scaling, each with its fix.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+
+use super::group::Group;
+use super::{Fleet, GroupStatus, PARALLEL_READS, Shared};
+use crate::domain::group::GroupState;
+use crate::domain::settings::PRICE_TAG;
+use crate::domain::template::quantities;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub groups: Vec<Checked>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Checked {
+    pub id: String,
+    pub kind: String,
+    pub min: u32,
+    pub max: u32,
+    pub target: u32,
+    pub sizes: Vec<String>,
+    pub hourly_price: Option<f64>,
+    pub template: Option<Node>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Node {
+    pub allocatable: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Problem {
+    pub group: Option<String>,
+    /// A configured group cannot scale because of it.
+    pub blocking: bool,
+    pub text: String,
+}
+
+impl Report {
+    pub fn passes(&self) -> bool {
+        !self.problems.iter().any(|problem| problem.blocking)
+    }
+
+    pub fn add(&mut self, group: Option<&str>, blocking: bool, text: String) {
+        self.problems.push(Problem { group: group.map(str::to_owned), blocking, text });
+    }
+}
+
+impl Fleet {
+    /// Only reads. `will_write` says whether the identity needs more than the Reader role.
+    pub async fn check(&self, will_write: bool) -> Report {
+        let shared = &self.shared;
+        let loaded = self.load(PATIENCE).await;
+        let (status, mut report) = (self.status(), Report::default());
+        if let Some(error) = status.list_error {
+            let fix =
+                "check the login, the names of the subscription and resource group, and the identity's role there";
+            report.add(None, true, format!("cannot list {}: {error}; {fix}", shared.setup.backend.scope()));
+            return report;
+        }
+        for (id, why) in &status.left_out {
+            report.add(Some(id), true, format!("{why}{}", shared.near_names(id)));
+        }
+        if status.groups.is_empty() && status.left_out.is_empty() {
+            let none =
+                format!("none of {} has the discovery tags; tag one, or use --nodes", shared.setup.backend.scope());
+            report.add(None, true, loaded.err().map_or(none, |error| error.to_string()));
+        }
+        let groups = status.groups.into_iter().filter_map(|status| Some((shared.loaded(&status.id).ok()?, status)));
+        let checks = groups.map(|(group, status)| async move { shared.check_group(&group, status, will_write).await });
+        for one in stream::iter(checks).buffered(PARALLEL_READS).collect::<Vec<Report>>().await {
+            report.groups.extend(one.groups);
+            report.problems.extend(one.problems);
+        }
+        report
+    }
+}
+
+impl Shared {
+    fn near_names(&self, id: &str) -> String {
+        let id = id.to_lowercase();
+        let listing = self.listing.lock();
+        let near = |name: &&str| {
+            let name = name.to_lowercase();
+            name != id && (strsim::jaro_winkler(&name, &id) > 0.8 || name.contains(&id) || id.contains(&name))
+        };
+        let names: Vec<&str> = listing.names.iter().map(String::as_str).filter(near).take(5).collect();
+        if names.is_empty() { String::new() } else { format!(". Did you mean {}?", names.join(" or ")) }
+    }
+
+    async fn check_group(&self, group: &Group, status: GroupStatus, will_write: bool) -> Report {
+        let mut report = Report::default();
+        let (summary, warm, mut problems) = {
+            let state = &group.lock().state;
+            (state.summary().clone(), state.settings().warm > 0, self.obstacles(state, &status))
+        };
+        if will_write {
+            match self.setup.backend.missing_permissions(&summary, warm).await {
+                Ok(missing) if missing.is_empty() => {}
+                Ok(missing) => {
+                    let actions = missing.join(", ");
+                    problems.push((true, format!("the identity lacks {actions}; assign it a role from deploy/roles")));
+                }
+                Err(fault) => problems.push((false, format!("permissions could not be checked: {fault}"))),
+            }
+        }
+        let template = self.template(group).ok();
+        if template.is_none() && status.target == 0 {
+            problems.push((true, "it is empty and has no template, so the autoscaler cannot grow it".into()));
+        }
+        problems.extend(status.warnings.into_iter().map(|text| (false, text)));
+        problems.into_iter().for_each(|(blocking, text)| report.add(Some(&group.id), blocking, text));
+        let template = template.map(|template| Node {
+            allocatable: quantities(template.allocatable),
+            labels: template.labels,
+            taints: template
+                .taints
+                .iter()
+                .map(|taint| format!("{}={}:{}", taint.key, taint.value, taint.effect))
+                .collect(),
+        });
+        let GroupStatus { id, kind, min, max, target, sizes, hourly_price, .. } = status;
+        report.groups.push(Checked { id, kind, min, max, target, sizes, hourly_price, template });
+        report
+    }
+
+    /// Each with whether it blocks.
+    fn obstacles(&self, state: &GroupState, status: &GroupStatus) -> Vec<(bool, String)> {
+        let (summary, mut found) = (state.summary(), Vec::new());
+        let model = &summary.model;
+        found.extend(summary.hold.iter().chain(&state.settings().paused).map(|why| (true, format!("frozen: {why}"))));
+        let barred = self.with_sizes(&model.location, &model.sizes, |sizes| {
+            !sizes.is_empty() && sizes.iter().all(|size| size.is_barred(&model.zones))
+        });
+        let reach = status.headroom.as_ref().map(|room| (status.target.saturating_add(room.vms), room));
+        if barred == Ok(true) {
+            let sizes = model.sizes.join(", ");
+            let fix = "choose another size or zone, or ask Azure support for access";
+            found.push((true, format!("{sizes} is restricted for this subscription in {}; {fix}", model.location)));
+        } else if let Some((reach, room)) = reach.filter(|(reach, _)| *reach < status.max) {
+            let text = format!("quota allows {reach} of the maximum of {} VMs: {}", status.max, room.reason);
+            found.push((room.vms == 0, format!("{text}; ask for more quota, or lower the maximum")));
+        }
+        if let Some(fault) = self.quota.error(&model.location) {
+            let fix = "grant Microsoft.Compute/locations/usages/read on the subscription";
+            found.push((false, format!("quota cannot be read, so it limits nothing ({fault}); {fix}")));
+        }
+        if let Err(why) = self.price(state) {
+            let fix = format!("if you use it, set the tag {PRICE_TAG}");
+            found.push((false, format!("--expander=price will pass this group over: {why}; {fix}")));
+        }
+        found
+    }
+}

@@ -1,0 +1,128 @@
+//! The metrics of each group, made at each scrape so that a group that goes leaves no series.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use super::{Fleet, GroupStatus, Shared};
+
+type Labels = Vec<(&'static str, String)>;
+type Reading = fn(&GroupStatus) -> Option<f64>;
+
+const GAUGES: [(&str, &str, Reading); 10] = [
+    ("group_target_size", "The target that the autoscaler is told", |group| Some(group.target.into())),
+    ("group_min_size", "The configured minimum", |group| Some(group.min.into())),
+    ("group_max_size", "The configured maximum", |group| Some(group.max.into())),
+    ("group_reported_max_size", "The maximum after quota and freezing", |group| Some(group.reported_max.into())),
+    ("group_data_age_seconds", "Time since Azure confirmed the size", |group| Some(group.data_age_seconds as f64)),
+    ("group_frozen", "1 while the group may not be scaled", |group| Some(group.frozen.is_some().into())),
+    ("group_other_writer", "1 while another writer is active", |group| Some(group.other_writer.is_some().into())),
+    ("group_warnings", "Settings that need mending", |group| Some(group.warnings.len() as f64)),
+    ("group_pending_writes", "VMs accepted but not yet sent to Azure", |group| {
+        Some((group.pending.create + group.pending.remove + group.pending.start).into())
+    }),
+    ("group_hourly_cost", "The price of the target for one hour", |group| {
+        Some(group.hourly_price? * f64::from(group.target - group.instances.failed))
+    }),
+];
+
+struct Groups(Weak<Shared>);
+
+impl Fleet {
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register_collector(Box::new(Groups(Arc::downgrade(&self.shared))));
+    }
+}
+
+impl fmt::Debug for Groups {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Groups")
+    }
+}
+
+impl Collector for Groups {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let Some(shared) = self.0.upgrade() else { return Ok(()) };
+        let (status, out) = (shared.status(), &mut encoder);
+        for (name, help, read) in GAUGES {
+            gauges(out, name, help, status.groups.iter().filter_map(|group| Some((of(&group.id), read(group)?))))?;
+        }
+        let instances = status.groups.iter().flat_map(|group| {
+            let count = group.instances;
+            let states = ["running", "creating", "failed", "deleting", "parked", "stopped"];
+            let counts = [count.running, count.creating, count.failed, count.deleting, count.parked, count.stopped];
+            states.into_iter().zip(counts).map(|(state, count)| (with(&group.id, "state", state), count.into()))
+        });
+        gauges(out, "group_instances", "Instances by state", instances)?;
+        let headroom = status.groups.iter().filter_map(|group| {
+            let room = group.headroom.as_ref()?;
+            Some((with(&group.id, "reason", &room.limit), room.vms.into()))
+        });
+        gauges(out, "group_headroom", "VMs that the group can still get, and what limits it", headroom)?;
+        gauges(
+            out,
+            "group_left_out",
+            "1 for a group that is not offered",
+            status.left_out.keys().map(|id| (of(id), 1.0)),
+        )?;
+        let failing = ConstGauge::new(i64::from(status.list_error.is_some()));
+        failing.encode(out.encode_descriptor(
+            "list_failing",
+            "1 while the groups cannot be listed",
+            None,
+            MetricType::Gauge,
+        )?)?;
+
+        let (mut failures, mut scale_ups, mut outside, mut times) = (vec![], vec![], vec![], vec![]);
+        for group in shared.all() {
+            let (id, journal) = (&group.id, &group.lock().journal);
+            failures.extend(journal.failures.iter().map(|(code, n)| (with(id, "code", code), ConstCounter::new(*n))));
+            scale_ups.push((of(id), ConstCounter::new(journal.failed_scale_ups)));
+            outside.push((of(id), ConstCounter::new(journal.outside_changes)));
+            times.push((of(id), journal.provision_time.clone()));
+        }
+        family(out, "group_failures", "Failed reads, writes and operations, by code", failures)?;
+        family(out, "group_failed_scale_ups", "Failures that were passed on to the autoscaler", scale_ups)?;
+        family(out, "group_outside_changes", "Changes of capacity that were not ours", outside)?;
+        family(out, "group_provision_seconds", "Time from IncreaseSize until a VM is up", times)
+    }
+}
+
+fn of(group: &str) -> Labels {
+    vec![("group", plain(group))]
+}
+
+fn with(group: &str, name: &'static str, value: &str) -> Labels {
+    vec![("group", plain(group)), (name, plain(value))]
+}
+
+/// No real name or code has the characters that would end a label.
+fn plain(text: &str) -> String {
+    text.replace(['"', '\\', '\n'], "_")
+}
+
+fn gauges(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    rows: impl Iterator<Item = (Labels, f64)>,
+) -> fmt::Result {
+    family(out, name, help, rows.map(|(labels, value)| (labels, ConstGauge::new(value))).collect())
+}
+
+fn family<M: EncodeMetric>(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    rows: Vec<(Labels, M)>,
+) -> fmt::Result {
+    let Some((_, first)) = rows.first() else { return Ok(()) };
+    let mut family = out.encode_descriptor(name, help, None, first.metric_type())?;
+    rows.iter().try_for_each(|(labels, metric)| metric.encode(family.encode_family(labels)?))
+}

@@ -1,0 +1,148 @@
+//! The groups, their tasks, and a cache that is refreshed only when somebody asks.
+//!
+//! Locks are never held across an await. A group's lock is taken before the index's.
+
+mod cache;
+mod check;
+mod group;
+mod identity;
+mod index;
+mod journal;
+mod metrics;
+mod prices;
+mod quota;
+mod refresh;
+mod requests;
+mod sizes;
+mod status;
+mod task;
+mod turns;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+pub use check::Report;
+pub use group::Offer;
+pub use prices::GROUP_ANNOTATION;
+pub use requests::RequestError;
+pub use status::{GroupStatus, Status};
+
+use crate::backend::{Backend, Catalog, Cluster};
+use crate::domain::group::Instance;
+use crate::domain::selection::Selection;
+use crate::domain::template::Template;
+use crate::domain::template::reserve::Reserved;
+use crate::domain::template::tags::{Options, Overrides};
+use group::Group;
+
+/// Each background read holds a page of VMs in memory.
+const PARALLEL_READS: usize = 8;
+
+pub struct Setup {
+    pub backend: Arc<dyn Backend>,
+    pub catalog: Arc<dyn Catalog>,
+    pub cluster: Arc<dyn Cluster>,
+    pub selection: Selection,
+    pub reserved: Reserved,
+    pub read_only: bool,
+    pub quota_aware: bool,
+}
+
+/// Dropping it stops every task at once.
+pub struct Fleet {
+    shared: Arc<Shared>,
+}
+
+/// What the fleet and its tasks have in common.
+struct Shared {
+    setup: Setup,
+    /// By name in lower case.
+    groups: Mutex<BTreeMap<String, Arc<Group>>>,
+    /// The groups as of the last Refresh.
+    offered: Mutex<Vec<Arc<Offer>>>,
+    listing: Mutex<refresh::Listing>,
+    listed: Notify,
+    index: Mutex<index::Index>,
+    turns: turns::Turns,
+    read_permits: Semaphore,
+    sizes: sizes::SizeCache,
+    quota: quota::QuotaCache,
+    prices: prices::PriceCache,
+    stop: CancellationToken,
+}
+
+impl Fleet {
+    /// Makes no call.
+    pub fn new(setup: Setup) -> Self {
+        let shared = Shared {
+            setup,
+            groups: Mutex::default(),
+            offered: Mutex::default(),
+            listing: Mutex::default(),
+            listed: Notify::new(),
+            index: Mutex::default(),
+            turns: turns::Turns::default(),
+            read_permits: Semaphore::new(PARALLEL_READS),
+            sizes: sizes::SizeCache::default(),
+            quota: quota::QuotaCache::default(),
+            prices: prices::PriceCache::default(),
+            stop: CancellationToken::new(),
+        };
+        Self { shared: Arc::new(shared) }
+    }
+
+    pub fn groups(&self) -> Vec<Arc<Offer>> {
+        self.shared.offered.lock().clone()
+    }
+
+    pub fn target(&self, id: &str) -> Result<u32, RequestError> {
+        Ok(self.shared.loaded(id)?.lock().state.target())
+    }
+
+    pub fn instances(&self, id: &str) -> Result<Vec<Instance>, RequestError> {
+        Ok(self.shared.loaded(id)?.lock().state.instances())
+    }
+
+    pub fn options(&self, id: &str) -> Result<Options, RequestError> {
+        Ok(Overrides::new(&self.shared.loaded(id)?.model().tags).options)
+    }
+
+    pub fn template(&self, id: &str) -> Result<Template, RequestError> {
+        self.shared.template(&*self.shared.loaded(id)?).map_err(RequestError::Unknowable)
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        self.shared.stop.cancel();
+    }
+}
+
+impl Shared {
+    fn all(&self) -> Vec<Arc<Group>> {
+        self.groups.lock().values().cloned().collect()
+    }
+
+    fn loaded(&self, id: &str) -> Result<Arc<Group>, RequestError> {
+        let group = self.groups.lock().get(&id.to_lowercase()).cloned();
+        match group {
+            Some(group) if group.lock().state.observed().is_some() => Ok(group),
+            Some(_) => Err(RequestError::Unavailable(format!("{id} has not loaded yet; `azscale status` says why"))),
+            None => Err(RequestError::UnknownGroup(id.chars().take(200).collect())),
+        }
+    }
+
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(Box::pin(work)));
+    }
+}
+
+/// The runtime's clock, which tests can pause.
+fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}

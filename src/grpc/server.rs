@@ -1,0 +1,194 @@
+//! Listening, and the limits that keep one bad client from disturbing another.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tonic::Status;
+use tonic::service::Routes;
+use tower::{BoxError, ServiceExt};
+
+use super::tls::Tls;
+
+const MOST_CONNECTIONS: usize = 128;
+/// On each connection. A gRPC client queues the calls beyond it.
+const MOST_CALLS: u32 = 128;
+/// For a new client to speak HTTP/2, and for a call to arrive whole and be answered.
+const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
+const CALL_TIME: Duration = Duration::from_secs(4);
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Address {
+    /// As `host:port`.
+    Tcp(String),
+    Unix(PathBuf),
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(path) = text.strip_prefix("unix://").or(text.strip_prefix("unix:")).filter(|path| !path.is_empty())
+        {
+            return Ok(Self::Unix(path.into()));
+        }
+        match text.rsplit_once(':').filter(|(host, port)| port.parse::<u16>().is_ok() && !host.contains('/')) {
+            Some(("", port)) => Ok(Self::Tcp(format!("0.0.0.0:{port}"))),
+            Some(_) => Ok(Self::Tcp(text.into())),
+            None => Err("write it as host:port, :port or unix:///path".into()),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => formatter.write_str(address),
+            Self::Unix(path) => write!(formatter, "unix://{}", path.display()),
+        }
+    }
+}
+
+impl Address {
+    /// Whether only this host, or this pod, could connect.
+    pub async fn is_local(&self) -> io::Result<bool> {
+        let Self::Tcp(address) = self else { return Ok(true) };
+        Ok(tokio::net::lookup_host(address).await?.all(|address| address.ip().is_loopback()))
+    }
+}
+
+pub enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener, PathBuf),
+}
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+impl Listener {
+    pub async fn bind(address: &Address) -> io::Result<Self> {
+        let path = match address {
+            Address::Tcp(address) => return TcpListener::bind(address).await.map(Self::Tcp),
+            Address::Unix(path) => path,
+        };
+        // A socket that a killed server left behind is replaced. A live one, or any other file, is not.
+        let is_socket = std::fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
+        let refused = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
+        if is_socket && std::os::unix::net::UnixStream::connect(path).is_err_and(refused) {
+            std::fs::remove_file(path)?;
+        }
+        let listener = UnixListener::bind(path)?;
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o660))?;
+        Ok(Self::Unix(listener, path.clone()))
+    }
+
+    /// With the port that the system chose, if 0 was asked for.
+    pub fn address(&self) -> io::Result<Address> {
+        match self {
+            Self::Tcp(listener) => Ok(Address::Tcp(listener.local_addr()?.to_string())),
+            Self::Unix(_, path) => Ok(Address::Unix(path.clone())),
+        }
+    }
+
+    async fn accept(&self) -> io::Result<Box<dyn Stream>> {
+        match self {
+            Self::Tcp(listener) => {
+                let (stream, _) = listener.accept().await?;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream))
+            }
+            Self::Unix(listener, _) => Ok(Box::new(listener.accept().await?.0)),
+        }
+    }
+
+    /// Gives each connection a task of its own, for ever. Those over the limit are closed at once.
+    pub async fn run<F: Future<Output = Result<(), BoxError>> + Send + 'static>(
+        self,
+        connection: impl Fn(Box<dyn Stream>) -> F,
+    ) {
+        let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        loop {
+            let Ok(stream) = self.accept().await else {
+                // Out of file descriptors, most likely.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let Ok(place) = places.clone().try_acquire_owned() else { continue };
+            let served = connection(stream);
+            tokio::spawn(async move {
+                if let Err(error) = served.await {
+                    tracing::debug!(%error, "a connection ended");
+                }
+                drop(place);
+            });
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Self::Unix(_, path) = self {
+            drop(std::fs::remove_file(path));
+        }
+    }
+}
+
+/// Serves until `stop`, and then lets the calls in progress end.
+pub async fn serve(listener: Listener, tls: Option<Tls>, routes: Routes, stop: impl Future<Output = ()>) {
+    let (graceful, tls) = (GracefulShutdown::new(), tls.map(Arc::new));
+    tokio::select! {
+        () = listener.run(|stream| connection(stream, tls.clone(), routes.clone(), graceful.watcher())) => {}
+        () = stop => {}
+    }
+    drop(timeout(CALL_TIME, graceful.shutdown()).await);
+}
+
+async fn connection(
+    stream: Box<dyn Stream>,
+    tls: Option<Arc<Tls>>,
+    routes: Routes,
+    watcher: Watcher,
+) -> Result<(), BoxError> {
+    let (reader, writer) = tokio::io::split(timeout(HANDSHAKE_TIME, handshake(stream, tls)).await??);
+    let stream = tokio::io::join(PREFACE.chain(reader), writer);
+    let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
+        let reply = timeout(CALL_TIME, routes.clone().oneshot(request));
+        async { reply.await.unwrap_or_else(|_| Ok(Status::deadline_exceeded("the request took too long").into_http())) }
+    });
+    let served = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .max_concurrent_streams(MOST_CALLS)
+        .keep_alive_interval(PING_INTERVAL)
+        .serve_connection(TokioIo::new(stream), service);
+    Ok(watcher.watch(served).await?)
+}
+
+/// hyper would wait for HTTP/2's opening words for ever, so we read them here.
+async fn handshake(mut stream: Box<dyn Stream>, tls: Option<Arc<Tls>>) -> Result<Box<dyn Stream>, BoxError> {
+    if let Some(tls) = tls {
+        let refused = |error: &io::Error| {
+            // A port probe just hangs up, and is not worth a line.
+            if error.kind() == ErrorKind::InvalidData {
+                tracing::warn!(%error, "a client failed the TLS handshake");
+            }
+        };
+        stream = Box::new(tls.acceptor().accept(stream).await.inspect_err(refused)?);
+    }
+    let mut opening = [0; PREFACE.len()];
+    stream.read_exact(&mut opening).await?;
+    if opening == *PREFACE { Ok(stream) } else { Err("the client does not speak HTTP/2".into()) }
+}

@@ -1,0 +1,272 @@
+//! The 15 RPCs.
+
+use std::sync::Arc;
+
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+use prost_types::Timestamp;
+use tokio::time::Instant;
+use tonic::{Code, Request, Response, Status};
+
+use super::proto::cloud_provider_server::CloudProvider;
+use super::proto::instance_status::InstanceState;
+use super::proto::*;
+use super::{objects, options};
+use crate::domain::group::{self, Refusal, State};
+use crate::domain::id::NodeRef;
+use crate::domain::template::labels::{ACCELERATOR, GPU_TYPES};
+use crate::fleet::{Fleet, GROUP_ANNOTATION, Offer, RequestError};
+
+const FAKE_NODE: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
+const OUT_OF_RESOURCES: i32 = 1;
+const OTHER_ERROR: i32 = 99;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Latency = Family<[(&'static str, &'static str); 2], Histogram, fn() -> Histogram>;
+
+pub struct Provider {
+    fleet: Arc<Fleet>,
+    latency: Latency,
+    losses: options::Losses,
+}
+
+impl Provider {
+    pub fn new(fleet: Arc<Fleet>, registry: &mut Registry) -> Self {
+        let latency = Latency::new_with_constructor(|| Histogram::new([0.001, 0.01, 0.1, 0.5, 1.0, 2.5, 5.0]));
+        registry.register("rpc_duration_seconds", "Time to answer the autoscaler", latency.clone());
+        Self { fleet, latency, losses: options::Losses::default() }
+    }
+
+    async fn answer<T>(&self, method: &'static str, work: impl Future<Output = Result<T, Status>>) -> Reply<T> {
+        let began = Instant::now();
+        let result = work.await;
+        let code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
+        let labels = [("method", method), ("code", code_name(code))];
+        self.latency.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
+        // The fleet logs the causes of these two once, rather than in every loop.
+        if let Err(status) = &result
+            && !matches!(code, Code::Unimplemented | Code::Unavailable)
+        {
+            tracing::warn!(method, reason = status.message(), "a call was refused");
+        }
+        result.map(Response::new)
+    }
+}
+
+#[tonic::async_trait]
+impl CloudProvider for Provider {
+    async fn refresh(&self, _: Request<RefreshRequest>) -> Reply<RefreshResponse> {
+        self.answer("Refresh", async { Ok(self.fleet.refresh().await.map(|()| RefreshResponse {})?) }).await
+    }
+
+    async fn node_groups(&self, _: Request<NodeGroupsRequest>) -> Reply<NodeGroupsResponse> {
+        let list = || self.fleet.groups().iter().map(|offer| node_group(offer)).collect();
+        self.answer("NodeGroups", async { Ok(NodeGroupsResponse { node_groups: list() }) }).await
+    }
+
+    async fn node_group_for_node(&self, request: Request<NodeGroupForNodeRequest>) -> Reply<NodeGroupForNodeResponse> {
+        self.answer("NodeGroupForNode", async {
+            let offer = request.into_inner().node.and_then(|node| self.fleet.group_for_node(&node_ref(node)));
+            Ok(NodeGroupForNodeResponse { node_group: Some(offer.as_deref().map(node_group).unwrap_or_default()) })
+        })
+        .await
+    }
+
+    async fn node_group_target_size(
+        &self,
+        request: Request<NodeGroupTargetSizeRequest>,
+    ) -> Reply<NodeGroupTargetSizeResponse> {
+        self.answer("NodeGroupTargetSize", async {
+            Ok(NodeGroupTargetSizeResponse { target_size: signed(self.fleet.target(&request.get_ref().id)?) })
+        })
+        .await
+    }
+
+    async fn node_group_nodes(&self, request: Request<NodeGroupNodesRequest>) -> Reply<NodeGroupNodesResponse> {
+        self.answer("NodeGroupNodes", async {
+            let instances = self.fleet.instances(&request.get_ref().id)?;
+            Ok(NodeGroupNodesResponse { instances: instances.into_iter().map(instance).collect() })
+        })
+        .await
+    }
+
+    async fn node_group_increase_size(
+        &self,
+        request: Request<NodeGroupIncreaseSizeRequest>,
+    ) -> Reply<NodeGroupIncreaseSizeResponse> {
+        self.answer("NodeGroupIncreaseSize", async {
+            let NodeGroupIncreaseSizeRequest { id, delta } = request.into_inner();
+            if delta <= 0 {
+                return Err(Status::invalid_argument(format!(
+                    "the delta of an increase must be positive, not {delta}"
+                )));
+            }
+            self.fleet.increase(&id, delta.unsigned_abs())?;
+            Ok(NodeGroupIncreaseSizeResponse {})
+        })
+        .await
+    }
+
+    async fn node_group_decrease_target_size(
+        &self,
+        request: Request<NodeGroupDecreaseTargetSizeRequest>,
+    ) -> Reply<NodeGroupDecreaseTargetSizeResponse> {
+        self.answer("NodeGroupDecreaseTargetSize", async {
+            let NodeGroupDecreaseTargetSizeRequest { id, delta } = request.into_inner();
+            if delta >= 0 {
+                return Err(Status::invalid_argument(format!("the delta of a decrease must be negative, not {delta}")));
+            }
+            self.fleet.decrease(&id, delta.unsigned_abs()).await?;
+            Ok(NodeGroupDecreaseTargetSizeResponse {})
+        })
+        .await
+    }
+
+    async fn node_group_delete_nodes(
+        &self,
+        request: Request<NodeGroupDeleteNodesRequest>,
+    ) -> Reply<NodeGroupDeleteNodesResponse> {
+        self.answer("NodeGroupDeleteNodes", async {
+            let NodeGroupDeleteNodesRequest { id, nodes } = request.into_inner();
+            self.fleet.delete(&id, &nodes.into_iter().map(node_ref).collect::<Vec<_>>()).await?;
+            Ok(NodeGroupDeleteNodesResponse {})
+        })
+        .await
+    }
+
+    async fn node_group_template_node_info(
+        &self,
+        request: Request<NodeGroupTemplateNodeInfoRequest>,
+    ) -> Reply<NodeGroupTemplateNodeInfoResponse> {
+        self.answer("NodeGroupTemplateNodeInfo", async {
+            let id = &request.get_ref().id;
+            let node = objects::encode_node(id, self.fleet.template(id)?);
+            Ok(NodeGroupTemplateNodeInfoResponse { node_info: node.clone(), node_bytes: node })
+        })
+        .await
+    }
+
+    async fn node_group_get_options(
+        &self,
+        request: Request<NodeGroupAutoscalingOptionsRequest>,
+    ) -> Reply<NodeGroupAutoscalingOptionsResponse> {
+        self.answer("NodeGroupGetOptions", async {
+            let NodeGroupAutoscalingOptionsRequest { id, defaults } = request.into_inner();
+            let overrides = self.fleet.options(&id)?;
+            let merged = options::merge(defaults, &overrides);
+            if let (Some(_), Some(defaults)) = (&merged, &defaults) {
+                self.losses.warn_once(&id, defaults);
+            }
+            Ok(NodeGroupAutoscalingOptionsResponse { node_group_autoscaling_options: merged })
+        })
+        .await
+    }
+
+    async fn pricing_node_price(&self, request: Request<PricingNodePriceRequest>) -> Reply<PricingNodePriceResponse> {
+        self.answer("PricingNodePrice", async {
+            let request = request.into_inner();
+            let hours =
+                hours(request.start_timestamp.or(request.start_time), request.end_timestamp.or(request.end_time))?;
+            let node = request.node.ok_or_else(|| Status::invalid_argument("the request has no node"))?;
+            let group = node.annotations.get(GROUP_ANNOTATION).map(String::as_str);
+            let price = self.fleet.node_price(&node_ref(node.clone()), group, &node.labels)?;
+            Ok(PricingNodePriceResponse { price: price * hours })
+        })
+        .await
+    }
+
+    async fn pricing_pod_price(&self, request: Request<PricingPodPriceRequest>) -> Reply<PricingPodPriceResponse> {
+        self.answer("PricingPodPrice", async {
+            let request = request.into_inner();
+            let hours =
+                hours(request.start_timestamp.or(request.start_time), request.end_timestamp.or(request.end_time))?;
+            let pod = if request.pod_bytes.is_empty() { request.pod } else { request.pod_bytes };
+            let demand = objects::decode_demand(&pod)
+                .map_err(|error| Status::invalid_argument(format!("the pod cannot be decoded: {error}")))?;
+            Ok(PricingPodPriceResponse { price: self.fleet.pod_price(demand)? * hours })
+        })
+        .await
+    }
+
+    async fn gpu_label(&self, _: Request<GpuLabelRequest>) -> Reply<GpuLabelResponse> {
+        self.answer("GPULabel", async { Ok(GpuLabelResponse { label: ACCELERATOR[0].into() }) }).await
+    }
+
+    async fn get_available_gpu_types(
+        &self,
+        _: Request<GetAvailableGpuTypesRequest>,
+    ) -> Reply<GetAvailableGpuTypesResponse> {
+        let gpu_types = GPU_TYPES.into_iter().map(|name| (name.to_owned(), prost_types::Any::default())).collect();
+        self.answer("GetAvailableGPUTypes", async { Ok(GetAvailableGpuTypesResponse { gpu_types }) }).await
+    }
+
+    /// The server outlives the autoscaler, so there is nothing to clean up.
+    async fn cleanup(&self, _: Request<CleanupRequest>) -> Reply<CleanupResponse> {
+        self.answer("Cleanup", async { Ok(CleanupResponse {}) }).await
+    }
+}
+
+impl From<RequestError> for Status {
+    fn from(error: RequestError) -> Self {
+        let code = match &error {
+            RequestError::UnknownGroup(_) => Code::NotFound,
+            RequestError::NotMember { .. } => Code::InvalidArgument,
+            RequestError::Refused(Refusal::AboveMax { .. }) => Code::OutOfRange,
+            RequestError::Refused(_) => Code::FailedPrecondition,
+            RequestError::Unavailable(_) => Code::Unavailable,
+            // Any other code for a template stops older autoscalers for every group.
+            RequestError::Unknowable(_) => Code::Unimplemented,
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+fn code_name(code: Code) -> &'static str {
+    match code {
+        Code::Ok => "OK",
+        Code::NotFound => "NotFound",
+        Code::InvalidArgument => "InvalidArgument",
+        Code::OutOfRange => "OutOfRange",
+        Code::FailedPrecondition => "FailedPrecondition",
+        Code::Unavailable => "Unavailable",
+        Code::Unimplemented => "Unimplemented",
+        _ => "Other",
+    }
+}
+
+fn signed(count: u32) -> i32 {
+    i32::try_from(count).unwrap_or(i32::MAX)
+}
+
+fn node_group(offer: &Offer) -> NodeGroup {
+    let Offer { id, min, max, description } = offer.clone();
+    NodeGroup { id, min_size: signed(min), max_size: signed(max), debug: description }
+}
+
+fn node_ref(node: ExternalGrpcNode) -> NodeRef {
+    // A Node's name cannot hold a provider ID, so this knows a fake node that lacks the annotation.
+    let fake = node.annotations.contains_key(FAKE_NODE) || node.name.contains("://");
+    NodeRef { provider_id: node.provider_id, name: node.name, fake }
+}
+
+fn instance(instance: group::Instance) -> Instance {
+    let state = match instance.state {
+        State::Running => InstanceState::InstanceRunning,
+        State::Creating => InstanceState::InstanceCreating,
+        State::Deleting => InstanceState::InstanceDeleting,
+    };
+    let error_info = instance.error.map(|fault| InstanceErrorInfo {
+        instance_error_class: if fault.is_out_of_resources() { OUT_OF_RESOURCES } else { OTHER_ERROR },
+        error_code: fault.code,
+        error_message: fault.message,
+    });
+    Instance { id: instance.id, status: Some(InstanceStatus { instance_state: state.into(), error_info }) }
+}
+
+/// A request with no window is for the hour that the expander always asks about.
+fn hours(start: Option<Timestamp>, end: Option<Timestamp>) -> Result<f64, Status> {
+    let Some((start, end)) = start.zip(end) else { return Ok(1.0) };
+    let seconds = end.seconds as f64 - start.seconds as f64 + (f64::from(end.nanos) - f64::from(start.nanos)) / 1e9;
+    if seconds < 0.0 { Err(Status::invalid_argument("the end is before the start")) } else { Ok(seconds / 3600.0) }
+}
