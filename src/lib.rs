@@ -6,6 +6,7 @@ mod azure;
 mod backend;
 mod cli;
 mod config;
+mod crypto;
 mod domain;
 mod fleet;
 mod grpc;
@@ -20,7 +21,7 @@ pub use cli::run;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backend::Cluster;
-    pub use crate::cli::rig::{Rig, SimFiles};
+    pub use crate::cli::rig::Rig;
     pub use crate::grpc::proto;
     pub mod sim {
         pub use crate::sim::*;

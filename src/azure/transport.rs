@@ -1,6 +1,5 @@
 //! The one HTTP client, which both SDKs and our own calls share.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -31,7 +30,7 @@ pub fn https() -> Result<Transport, BoxError> {
         let why = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
         Err(format!("no CA certificates were found{why}; install ca-certificates or set SSL_CERT_FILE"))?;
     }
-    let tls = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    let tls = rustls::ClientConfig::builder_with_provider(crate::crypto::provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();

@@ -1,1 +1,97 @@
+//! The real server, with the simulator in place of the network.
+#![allow(missing_docs)]
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use clap::Parser;
+use http_body_util::BodyExt;
+use tonic::service::Routes;
+use tower::ServiceExt;
+
+use super::app::{App, World};
+use super::flags::{Cli, Command, Flags};
+use crate::azure::transport::Transport;
+use crate::backend::Cluster;
+use crate::config::Env;
+use crate::grpc::proto::cloud_provider_client::CloudProviderClient;
+use crate::sim::{self, Sim};
+
+/// Dropping it and its clients is a crash.
+pub struct Rig(pub(super) App);
+
+impl Rig {
+    /// The variables that log in to the simulator.
+    pub fn env() -> Env {
+        let pairs = [
+            ("ARM_SUBSCRIPTION_ID", sim::SUBSCRIPTION),
+            ("ARM_RESOURCE_GROUP", sim::RESOURCE_GROUP),
+            ("ARM_CLUSTER_RESOURCE_GROUP", sim::CLUSTER_GROUP),
+            ("AZURE_CLUSTER_NAME", sim::CLUSTER),
+            ("ARM_TENANT_ID", "tenant"),
+            ("ARM_CLIENT_ID", "client"),
+            ("ARM_CLIENT_SECRET", "simulated-secret"),
+        ];
+        pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// `args` are those of `azscale serve`.
+    pub async fn start(sim: &Sim, args: &[String], env: Env, cluster: Arc<dyn Cluster>) -> anyhow::Result<Self> {
+        let app = App::new(&flags(args)?, world(sim, env, cluster)).await?;
+        app.log_settings();
+        Ok(Self(app))
+    }
+
+    /// Whether `azscale check` passes, and what it prints.
+    pub async fn check(sim: &Sim, args: &[String], env: Env) -> anyhow::Result<(bool, String)> {
+        let report = super::check::examine(&flags(args)?, world(sim, env, Arc::new(NoCluster))).await?;
+        Ok((report.passes(), super::check::render(&report)))
+    }
+
+    pub fn client(&self) -> CloudProviderClient<Routes> {
+        CloudProviderClient::new(self.0.routes.clone())
+    }
+
+    /// A GET of the HTTP port.
+    pub async fn get(&self, path: &str) -> anyhow::Result<(u16, String)> {
+        let request = http::Request::get(path).body(axum::body::Body::empty())?;
+        let (head, body) = super::http::router(&self.0).oneshot(request).await?.into_parts();
+        Ok((head.status.as_u16(), String::from_utf8(body.collect().await?.to_bytes().into())?))
+    }
+
+    /// What `azscale status` prints.
+    pub fn status(&self) -> String {
+        super::status::render(&self.0.fleet.status())
+    }
+
+    pub async fn drain(&self, limit: Duration) -> Vec<String> {
+        self.0.fleet.drain(limit).await
+    }
+}
+
+fn flags(args: &[String]) -> anyhow::Result<Flags> {
+    match Cli::try_parse_from(["azscale", "serve"].into_iter().chain(args.iter().map(String::as_str)))?.command {
+        Command::Serve(flags) => Ok(flags),
+        _ => bail!("these are not the flags of serve"),
+    }
+}
+
+fn world(sim: &Sim, env: Env, cluster: Arc<dyn Cluster>) -> World {
+    let sim = sim.clone();
+    let service = tower::service_fn(move |request| {
+        let sim = sim.clone();
+        async move { Ok(sim.handle(request).await?) }
+    });
+    World { env, transport: Transport::new(service), cluster }
+}
+
+/// Keeps the demo away from whatever cluster the user's kubeconfig names.
+pub(super) struct NoCluster;
+
+#[async_trait::async_trait]
+impl Cluster for NoCluster {
+    async fn remove_node(&self, _: &str, _: &str) -> Result<(), String> {
+        Err("there is no cluster here".into())
+    }
+}

@@ -100,7 +100,10 @@ impl Task {
             }
             Ok(None) => inner.state.read_inconclusive(now()),
             Err(fault) => {
-                inner.state.read_failed(depth, fault, now());
+                match urgency {
+                    Urgency::ForWrite => inner.state.read_failed(depth, fault, now()),
+                    Urgency::Background => inner.state.refresh_failed(fault, now()),
+                }
                 inner.journal.read_failed(fault);
             }
         }

@@ -71,12 +71,11 @@ fn build([cert, key, ca]: &Contents) -> Result<TlsAcceptor, String> {
         .map_err(|_| "--key-cert holds no private key; give an unencrypted PEM file")?;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates("--ca-cert", ca)?);
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
     let clients =
-        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().map_err(|error| {
-            format!("--ca-cert is not usable ({error}); give the CA that signs the autoscaler's certificate")
-        })?;
-    let mut config = ServerConfig::builder_with_provider(provider)
+        WebPkiClientVerifier::builder_with_provider(roots.into(), crate::crypto::provider()).build().map_err(
+            |error| format!("--ca-cert is not usable ({error}); give the CA that signs the autoscaler's certificate"),
+        )?;
+    let mut config = ServerConfig::builder_with_provider(crate::crypto::provider())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_client_cert_verifier(clients).with_single_cert(chain, key))
         .map_err(|error| {

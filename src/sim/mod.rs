@@ -1,1 +1,77 @@
+//! A simulated Azure: login, Compute, AKS and prices, over HTTP. It imports nothing from the rest.
+//!
+//! It has no tasks. Each request first plays the events that are due, so it runs on paused time too.
+//! docs/simulator.md says which of its behaviours are guesses.
+#![allow(missing_docs)]
 
+mod aks;
+mod bodies;
+mod catalog;
+mod cloud;
+mod compute;
+mod faults;
+mod limits;
+mod login;
+mod reply;
+mod router;
+mod scaling;
+mod server;
+mod set;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use parking_lot::{Mutex, MutexGuard};
+
+pub use catalog::Sku;
+pub use cloud::{Cause, Cloud, Logged, Quirks, Removed};
+pub use faults::{Effect, Failure, Leaves, Rule};
+pub use router::Call;
+pub use server::{Authority, Served};
+pub use set::{Eviction, Kind, Power, Set, State, Vm};
+
+pub const SUBSCRIPTION: &str = "00000000-0000-4000-8000-000000000001";
+/// It holds the sets, and is the cluster's node resource group. Its mixed case is on purpose.
+pub const RESOURCE_GROUP: &str = "MC_Demo";
+pub const CLUSTER_GROUP: &str = "Demo";
+pub const CLUSTER: &str = "demo";
+pub const LOCATION: &str = "westeurope";
+
+#[derive(Clone)]
+pub struct Sim(Arc<Mutex<Cloud>>);
+
+impl Sim {
+    pub fn new(sets: impl IntoIterator<Item = Set>) -> Self {
+        let mut cloud = Cloud::new();
+        sets.into_iter().for_each(|set| cloud.add(set));
+        Self(Arc::new(Mutex::new(cloud)))
+    }
+
+    /// Azure as it is now, to look at or to change.
+    pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
+        let mut cloud = self.0.lock();
+        cloud.advance();
+        cloud
+    }
+
+    /// An error stands for a connection that broke.
+    pub async fn handle(&self, request: Request<Bytes>) -> std::io::Result<Response<Bytes>> {
+        let route = router::Route::of(&request);
+        let (effect, latency) = {
+            let mut cloud = self.cloud();
+            (cloud.take_effect(&route), cloud.latency)
+        };
+        let latency = if let Some(Effect::Slow(time)) = effect { time } else { latency };
+        pause(latency / 2).await;
+        let response = self.cloud().answer(&route, &request, effect.as_ref());
+        pause(latency / 2).await;
+        response.ok_or_else(|| std::io::ErrorKind::ConnectionReset.into())
+    }
+}
+
+async fn pause(time: std::time::Duration) {
+    if !time.is_zero() {
+        tokio::time::sleep(time).await;
+    }
+}

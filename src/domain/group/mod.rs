@@ -85,6 +85,8 @@ pub struct GroupState {
     stale: bool,
     /// When each depth of read may next be tried, and how many have failed in a row.
     read_after: [Option<Instant>; 3],
+    /// The same for reads that no write waits on. Their budget runs out first.
+    refresh_after: Option<Instant>,
     read_failures: u32,
     last_read: Instant,
     trim_after: Option<Instant>,
@@ -121,6 +123,7 @@ impl GroupState {
             probing: false,
             stale: false,
             read_after: [None; 3],
+            refresh_after: None,
             read_failures: 0,
             last_read: now,
             trim_after: None,

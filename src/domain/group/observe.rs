@@ -239,7 +239,7 @@ impl GroupState {
 
     /// Whether a read of the members is wanted, and not held up by a pause.
     pub fn is_reading(&self, now: Instant) -> bool {
-        self.stale && self.read_after[super::Depth::Members as usize].is_none_or(|after| after <= now)
+        self.stale && self.refresh_after.is_none_or(|after| after <= now)
     }
 
     /// Whether something is on its way in or out.

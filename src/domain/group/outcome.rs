@@ -59,21 +59,29 @@ impl GroupState {
     /// A read showed the past, or a group in motion where a steady one was needed.
     pub fn read_inconclusive(&mut self, now: Instant) {
         self.stirred = Some(now);
-        self.read_after = [Some(now + Duration::from_secs(2)); 3];
+        self.refresh_after = Some(now + Duration::from_secs(2));
+        self.read_after = [self.refresh_after; 3];
     }
 
-    /// Nothing that was known is replaced. Only a pending write makes the task try again by itself.
-    pub fn read_failed(&mut self, depth: Depth, fault: &Fault, now: Instant) {
+    /// A read that only the view waited on. Nothing that was known is replaced.
+    pub fn refresh_failed(&mut self, fault: &Fault, now: Instant) {
         self.read_failures += 1;
         let pause = match fault.advice {
             Advice::Wait(time) => time,
             _ => backoff(self.read_failures, LAG / 4, &mut self.rng),
         };
-        self.read_after[depth as usize..].fill(Some(now + pause));
+        self.refresh_after = Some(now + pause);
         // A wait for our own budget is no failure: the read is still wanted.
-        self.stale &= fault.unsent && matches!(fault.advice, Advice::Wait(_));
-        self.growth_blocked(fault, now);
+        let waiting = fault.unsent && matches!(fault.advice, Advice::Wait(_));
+        self.stale &= waiting;
         self.apply_verdict(now);
+    }
+
+    /// A read that a write waited on. The task tries again by itself.
+    pub fn read_failed(&mut self, depth: Depth, fault: &Fault, now: Instant) {
+        self.refresh_failed(fault, now);
+        self.read_after[depth as usize..].fill(self.refresh_after);
+        self.growth_blocked(fault, now);
         self.removal_blocked(fault);
         if depth == Depth::Steady {
             self.trim_refused(fault, now);

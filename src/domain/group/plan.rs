@@ -99,7 +99,7 @@ impl GroupState {
         if let Some(depth) = needed {
             return Step::Prepare(depth);
         }
-        match self.read_after[Depth::Members as usize] {
+        match self.refresh_after {
             Some(after) if self.stale && after > now => wake_at(after),
             _ if self.stale => return Step::Refresh,
             _ => {}

@@ -64,7 +64,7 @@ pub struct Removal {
 
 impl Removal {
     pub fn new(reason: Reason, now: Instant) -> Box<Self> {
-        // These two are decided on a read that has just been made, and go out on the same.
+        // A replacement is decided on a read that has just been made, and goes out on the same.
         let wait = if reason == Reason::Replace { Duration::ZERO } else { BATCH };
         Box::new(Self {
             reason,

@@ -1,0 +1,134 @@
+//! The AKS API: one cluster and its agent pools.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::bodies::{count, merge};
+use super::cloud::Cloud;
+use super::reply::{Asked, Refusal, Reply, texts};
+use super::router::Call;
+use super::set::{Kind, Set};
+use super::{CLUSTER, LOCATION, RESOURCE_GROUP};
+
+const PROVIDER: &str = "Microsoft.ContainerService";
+
+impl Cloud {
+    /// One set for a scale-set pool, and one for each size of a VirtualMachines pool.
+    fn pool(&self, name: &str, lag: Duration) -> Result<Vec<&Set>, Refusal> {
+        let sets: Vec<&Set> = self.seen(lag).filter(|set| set.pool() == Some(name)).collect();
+        if sets.is_empty() { Err(Refusal::not_found()) } else { Ok(sets) }
+    }
+
+    fn idle_pool(&self, name: &str) -> Result<Vec<&Set>, Refusal> {
+        let sets = self.pool(name, Duration::ZERO)?;
+        if sets.iter().any(|set| set.is_busy()) {
+            let message = "Operation is not allowed because there's an in progress scale node pool operation.";
+            return Err(Refusal::new(409, "OperationNotAllowed", message));
+        }
+        Ok(sets)
+    }
+
+    pub(super) fn get_cluster(&self) -> Reply {
+        let mut body = json!({"name": CLUSTER, "location": LOCATION, "properties": {
+            "provisioningState": "Succeeded", "powerState": {"code": "Running"}, "nodeResourceGroup": RESOURCE_GROUP,
+        }});
+        merge(&mut body, &self.cluster_patch);
+        Reply::ok(body)
+    }
+
+    pub(super) fn list_pools(&self, asked: &Asked) -> Reply {
+        let names: BTreeSet<&str> = self.sets.values().filter_map(Set::pool).collect();
+        let pools = names.into_iter().filter_map(|name| Some((name.to_owned(), self.pool_body(name, asked.lag).ok()?)));
+        asked.list(pools, self.page_size, |pool| pool)
+    }
+
+    pub(super) fn pool_body(&self, name: &str, lag: Duration) -> Result<Value, Refusal> {
+        let sets = self.pool(name, lag)?;
+        let first = sets[0];
+        let state = match (sets.iter().any(|set| set.is_busy()), sets.iter().any(|set| set.failed)) {
+            (true, _) => "Scaling",
+            (false, true) => "Failed",
+            (false, false) => "Succeeded",
+        };
+        let version = sets.iter().map(|set| set.etag).sum::<u64>().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16;
+        let mut body = json!({"name": name, "type": "Microsoft.ContainerService/managedClusters/agentPools", "properties": {
+            "type": "VirtualMachineScaleSets", "count": first.capacity, "vmSize": first.size, "provisioningState": state,
+            "eTag": format!("00000000-0000-4000-8000-{version:012x}"), "powerState": {"code": "Running"},
+            "mode": "User", "osType": "Linux", "osSKU": "Ubuntu", "osDiskSizeGB": 128, "osDiskType": "Managed", "maxPods": 110,
+            "orchestratorVersion": "1.32", "currentOrchestratorVersion": "1.32.5", "enableAutoScaling": false,
+            "scaleDownMode": "Delete", "upgradeSettings": {"maxSurge": "10%"}, "tags": first.tags,
+        }});
+        if let Some(eviction) = first.spot {
+            let spot = json!({"scaleSetPriority": "Spot", "scaleSetEvictionPolicy": format!("{eviction:?}")});
+            merge(&mut body["properties"], &spot);
+        }
+        if first.kind == Kind::AksVms {
+            let counts = |count: fn(&Set) -> usize| -> Value {
+                sets.iter().map(|set| json!({"size": set.size, "count": count(set)})).collect()
+            };
+            let machines = json!({
+                "type": "VirtualMachines", "count": null, "vmSize": "",
+                "virtualMachinesProfile": {"scale": {"manual": counts(|set| set.capacity as usize)}},
+                "virtualMachineNodesStatus": counts(|set| set.vms.len()),
+            });
+            merge(&mut body["properties"], &machines);
+        }
+        merge(&mut body, &first.patch);
+        Ok(body)
+    }
+
+    /// As recorded, even a short list has a link, which leads to an empty page.
+    pub(super) fn list_machines(&self, name: &str, asked: &Asked) -> Result<Reply, Refusal> {
+        let vms =
+            self.pool(name, asked.lag)?.into_iter().flat_map(|set| &set.vms).filter(|vm| vm.listed_from <= self.now);
+        let mut reply = asked.list(vms.map(|vm| (vm.host.clone(), vm)), self.page_size, |vm| {
+            json!({"name": vm.host, "properties": {"resourceId": vm.id.replace("resourceGroups", "resourcegroups")}})
+        });
+        if let Some(last) = reply.body["value"].as_array().and_then(|page| page.last()?["name"].as_str()) {
+            reply.body["nextLink"] = asked.link_after(last).into();
+        }
+        Ok(reply)
+    }
+
+    /// Every count in the body is absolute, whether or not the caller meant to change it.
+    pub(super) fn put_pool(&mut self, name: &str, asked: &Asked) -> Result<Reply, Refusal> {
+        let sets = self.idle_pool(name)?;
+        asked.check_etag(self.pool_body(name, Duration::ZERO)?["properties"]["eTag"].as_str().unwrap_or_default())?;
+        let properties = &asked.json()?["properties"];
+        let mut changes = Vec::new();
+        for set in &sets {
+            let mut manual = properties["virtualMachinesProfile"]["scale"]["manual"].as_array().into_iter().flatten();
+            let to = count(&manual.find(|entry| entry["size"] == *set.size).unwrap_or(properties)["count"])?;
+            self.check_room(set, to.saturating_sub(set.live()))?;
+            changes.push((to == set.capacity && to == set.live(), set.name.clone(), to));
+        }
+        // The operation that is reported is that of a size that changes.
+        changes.sort();
+        let mut operation = None;
+        for (unchanged, set, to) in changes {
+            if !unchanged || operation.is_none() {
+                operation = operation.or(Some(self.begin_resize(&set, to)?));
+            }
+        }
+        Ok(asked.with_operation(Reply::ok(self.pool_body(name, Duration::ZERO)?), PROVIDER, operation.unwrap_or(0)))
+    }
+
+    pub(super) fn delete_machines(&mut self, name: &str, asked: &Asked) -> Result<Reply, Refusal> {
+        let names = texts(&asked.json()?["machineNames"]);
+        let handles = |set: &Set| -> Vec<String> {
+            set.vms.iter().filter(|vm| names.contains(&vm.host)).map(|vm| vm.handle.clone()).collect()
+        };
+        let batches = self.idle_pool(name)?.into_iter().map(|set| (set.name.clone(), handles(set)));
+        let batches: Vec<(String, Vec<String>)> = batches.filter(|(_, handles)| !handles.is_empty()).collect();
+        if names.is_empty() || batches.iter().map(|(_, handles)| handles.len()).sum::<usize>() != names.len() {
+            return Err(Refusal::new(400, "InvalidParameter", "Some of the machines are not in the agent pool."));
+        }
+        let mut operation = 0;
+        for (set, handles) in batches {
+            operation = self.begin_batch(&set, Call::Delete, &handles)?;
+        }
+        Ok(asked.with_operation(Reply::new(202, Value::Null), PROVIDER, operation))
+    }
+}

@@ -1,0 +1,258 @@
+//! All that the simulated Azure holds, its settings, and the passing of time.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::catalog::{self, Sku};
+use super::faults::{Failure, Rule};
+use super::limits::Limits;
+use super::router::Call;
+use super::set::{Eviction, Power, Set, State, Vm};
+
+/// How far back a lagging read can look, and how long an ended operation can be polled.
+const HISTORY: Duration = Duration::from_secs(120);
+const KEEP_OPERATIONS: Duration = Duration::from_secs(3600);
+
+pub struct Cloud {
+    pub sets: BTreeMap<String, Set>,
+    /// Merged into the AKS cluster's body.
+    pub cluster_patch: Value,
+    pub skus: Vec<Sku>,
+    /// vCPU limits by Azure's name for the quota. The others are ample.
+    pub quotas: BTreeMap<String, u32>,
+    /// How many VMs the subnet has room for in all.
+    pub addresses: Option<u32>,
+    /// The RBAC actions of the caller.
+    pub granted: Vec<String>,
+    /// The only client secret that is accepted, if any is checked.
+    pub secret: Option<String>,
+
+    pub latency: Duration,
+    pub boot_time: Duration,
+    pub delete_time: Duration,
+    /// New VMs are missing from lists for this long.
+    pub listing_delay: Duration,
+    pub page_size: usize,
+    /// Bodies are as large as recorded ones.
+    pub padded: bool,
+    pub quirks: Quirks,
+
+    pub rules: Vec<Rule>,
+    pub failures: Vec<Failure>,
+
+    /// Whether `log` and `removed` are kept, and reads can lag.
+    pub recording: bool,
+    pub log: Vec<Logged>,
+    pub removed: Vec<Removed>,
+    pub calls: BTreeMap<Call, u64>,
+    pub vm_records: u64,
+    pub throttled: u64,
+    /// How often a rule or a failure has taken effect, collisions included.
+    pub fired: u64,
+
+    pub(super) now: Instant,
+    pub(super) serial: u64,
+    pub(super) operations: BTreeMap<u64, Operation>,
+    pub(super) limits: Limits,
+    /// The first moment at which anything is due.
+    pub(super) due: Option<Instant>,
+    /// Each set as it was until the given time.
+    history: VecDeque<(Instant, Set)>,
+}
+
+/// Behaviours that reports and documents leave open. Tests try them both ways.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Quirks {
+    /// Deletes and evictions leave the ETag as it is.
+    pub quiet_etag: bool,
+    /// Capacity falls when a delete ends, not when it begins.
+    pub late_decrement: bool,
+    pub reuse_ids: bool,
+    /// Writing capacity makes Azure try its failed VMs again.
+    pub heals: bool,
+    pub refuses_overlap: bool,
+    pub refuses_force: bool,
+    /// A set that grows while another does fails on their shared network.
+    pub collides: bool,
+    /// Compute writes to AKS's sets are denied.
+    pub lockdown: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Logged {
+    pub at: Instant,
+    pub call: Call,
+    /// The set or pool.
+    pub name: String,
+    pub url: String,
+    pub authorization: Option<String>,
+    pub if_match: Option<String>,
+    pub body: Bytes,
+    /// 0 where the request was dropped.
+    pub status: u16,
+}
+
+#[derive(Clone, Debug)]
+pub struct Removed {
+    pub set: String,
+    pub vm: Vm,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Deleted,
+    Deallocated,
+    /// Azure chose it, because a request lowered capacity.
+    Victim,
+}
+
+pub(super) struct Operation {
+    pub set: String,
+    pub call: Call,
+    pub ends: Instant,
+    pub ended: bool,
+    pub error: Option<Value>,
+    /// Added to capacity at the end, unless capacity is written first.
+    pub adjustment: i64,
+}
+
+impl Cloud {
+    pub(super) fn new() -> Self {
+        Self {
+            sets: BTreeMap::new(),
+            cluster_patch: Value::Null,
+            skus: catalog::skus(),
+            quotas: BTreeMap::new(),
+            addresses: None,
+            granted: vec!["*".into()],
+            secret: None,
+            latency: Duration::from_millis(20),
+            boot_time: Duration::from_secs(10),
+            delete_time: Duration::from_secs(5),
+            listing_delay: Duration::ZERO,
+            page_size: 100,
+            padded: false,
+            quirks: Quirks::default(),
+            rules: Vec::new(),
+            failures: Vec::new(),
+            recording: true,
+            log: Vec::new(),
+            removed: Vec::new(),
+            calls: BTreeMap::new(),
+            vm_records: 0,
+            throttled: 0,
+            fired: 0,
+            now: Instant::now(),
+            serial: 0,
+            operations: BTreeMap::new(),
+            limits: Limits::default(),
+            due: None,
+            history: VecDeque::new(),
+        }
+    }
+
+    pub fn add(&mut self, mut set: Set) {
+        for _ in set.live()..set.capacity {
+            let vm = set.new_vm(self.next_serial(), false, self.now);
+            set.vms.push(vm);
+        }
+        self.sets.insert(set.name.clone(), set);
+    }
+
+    /// Changes a set, as anybody but azscale might. Does nothing if there is no such set.
+    pub fn edit<T>(&mut self, name: &str, change: impl FnOnce(&mut Set) -> T) -> Option<T> {
+        let set = self.sets.get_mut(name)?;
+        if self.recording {
+            self.history.retain(|(until, _)| *until + HISTORY > self.now);
+            self.history.push_back((self.now, set.clone()));
+        }
+        Some(change(set))
+    }
+
+    /// Takes a Spot VM away. In a regular set, somebody deletes the VM.
+    pub fn evict(&mut self, name: &str, handle: &str) {
+        let quiet = self.quirks.quiet_etag;
+        self.edit(name, |set| {
+            let Some(at) = set.vms.iter().position(|vm| vm.handle == handle && vm.counts()) else { return };
+            if set.spot == Some(Eviction::Deallocate) {
+                (set.vms[at].state, set.vms[at].power, set.vms[at].next) = (State::Succeeded, Power::Deallocated, None);
+            } else {
+                set.vms.remove(at);
+                set.capacity = set.capacity.saturating_sub(1);
+                set.etag += u64::from(!quiet);
+            }
+        });
+    }
+
+    pub fn count(&self, call: Call) -> u64 {
+        self.calls.get(&call).copied().unwrap_or(0)
+    }
+
+    pub fn writes(&self) -> Vec<Logged> {
+        self.log.iter().filter(|logged| logged.call.is_write()).cloned().collect()
+    }
+
+    pub(super) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// The sets as they were `lag` ago.
+    pub(super) fn seen(&self, lag: Duration) -> impl Iterator<Item = &Set> {
+        self.sets.values().map(move |set| {
+            let was = |(until, old): &&(Instant, Set)| old.name == set.name && *until + lag > self.now;
+            self.history.iter().filter(|_| !lag.is_zero()).find(was).map_or(set, |(_, old)| old)
+        })
+    }
+
+    /// Plays what has come due, in order.
+    pub(super) fn advance(&mut self) {
+        let now = Instant::now();
+        while let Some(due) = self.due.filter(|due| *due <= now) {
+            self.now = due;
+            let ripe = |vm: &Vm| vm.next.as_ref().is_some_and(|(at, _)| *at <= due);
+            let sets = self.sets.values().filter(|set| set.vms.iter().any(ripe));
+            for name in sets.map(|set| set.name.clone()).collect::<Vec<_>>() {
+                self.edit(&name, |set| {
+                    set.vms.retain_mut(|vm| match vm.next.take_if(|(at, _)| *at <= due) {
+                        Some((_, Some(next))) => {
+                            (vm.state, vm.power) = next;
+                            true
+                        }
+                        other => other.is_none(),
+                    });
+                });
+            }
+            let ending = self.operations.iter().filter(|(_, operation)| !operation.ended && operation.ends <= due);
+            for id in ending.map(|(id, _)| *id).collect::<Vec<_>>() {
+                self.end(id);
+            }
+            self.operations.retain(|_, operation| operation.ends + KEEP_OPERATIONS > due);
+            self.schedule();
+        }
+        self.now = now;
+    }
+
+    pub(super) fn end(&mut self, id: u64) {
+        let Some(operation) = self.operations.get_mut(&id) else { return };
+        operation.ended = true;
+        let (name, failed, adjustment) = (operation.set.clone(), operation.error.is_some(), operation.adjustment);
+        let quiet = self.quirks.quiet_etag;
+        self.edit(&name, |set| {
+            (set.running, set.failed) = (set.running.saturating_sub(1), failed);
+            set.capacity = (i64::from(set.capacity) + adjustment).max(set.live().into()) as u32;
+            set.etag += u64::from(set.overprovision || (adjustment != 0 && !quiet));
+        });
+    }
+
+    pub(super) fn schedule(&mut self) {
+        let vms = self.sets.values().flat_map(|set| &set.vms).filter_map(|vm| Some(vm.next.as_ref()?.0));
+        let operations = self.operations.values().filter(|operation| !operation.ended).map(|operation| operation.ends);
+        self.due = vms.chain(operations).min();
+    }
+}

@@ -1,0 +1,115 @@
+//! The Compute API.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::bodies;
+use super::cloud::Cloud;
+use super::reply::{Asked, Refusal, Reply, texts};
+use super::router::Call;
+use super::set::{Kind, Set};
+use super::{LOCATION, SUBSCRIPTION};
+
+impl Cloud {
+    fn find_set(&self, name: &str, lag: Duration) -> Result<&Set, Refusal> {
+        let named = |set: &&Set| set.kind != Kind::AksVms && set.resource_name().eq_ignore_ascii_case(name);
+        self.seen(lag).find(named).ok_or_else(Refusal::not_found)
+    }
+
+    fn writable_set(&self, name: &str) -> Result<&Set, Refusal> {
+        let set = self.find_set(name, Duration::ZERO)?;
+        if self.quirks.lockdown && set.pool().is_some() {
+            return Err(Refusal::new(403, "DenyAssignmentAuthorizationFailed", "The node resource group is locked."));
+        }
+        Ok(set)
+    }
+
+    pub(super) fn list_sets(&self, asked: &Asked) -> Reply {
+        let sets = self.seen(asked.lag).filter(|set| set.kind != Kind::AksVms).map(|set| (set.name.clone(), set));
+        asked.list(sets, self.page_size, |set| bodies::set(set, self.padded))
+    }
+
+    pub(super) fn get_set(&self, name: &str, asked: &Asked) -> Result<Reply, Refusal> {
+        let set = self.find_set(name, asked.lag)?;
+        Ok(Reply::ok(bodies::set(set, self.padded)).header("etag", bodies::etag(set)))
+    }
+
+    /// The instances of the named set or, with no name, the VMs that stand alone.
+    pub(super) fn list_vms(&mut self, name: &str, asked: &Asked) -> Result<Reply, Refusal> {
+        let filter = asked.query.get("$filter").map(|filter| filter.to_lowercase());
+        let expand = asked.query.contains_key("$expand");
+        if name.is_empty() && expand && filter.is_none() {
+            return Err(Refusal::new(400, "InvalidParameter", "$expand needs a $filter."));
+        }
+        let selected = |set: &&Set| match &filter {
+            Some(filter) => *filter == format!("'virtualmachinescaleset/id' eq '{}'", set.id().to_lowercase()),
+            None => true,
+        };
+        let sets: Vec<&Set> = match name {
+            "" => self
+                .seen(asked.lag)
+                .filter(|set| matches!(set.kind, Kind::Flexible | Kind::AksVms))
+                .filter(selected)
+                .collect(),
+            name => vec![self.find_set(name, asked.lag)?],
+        };
+        let vms = sets.into_iter().flat_map(|set| set.vms.iter().map(move |vm| (set, vm)));
+        let listed =
+            vms.filter(|(_, vm)| vm.listed_from <= self.now).map(|pair| (format!("{:012}", pair.1.serial), pair));
+        let reply = asked.list(listed, self.page_size, |(set, vm)| match set.kind {
+            Kind::Flexible if !name.is_empty() => bodies::stub(set, vm),
+            _ => bodies::vm(set, vm, expand, self.padded),
+        });
+        self.vm_records += reply.body["value"].as_array().map_or(0, Vec::len) as u64;
+        Ok(reply)
+    }
+
+    pub(super) fn get_vm(&self, name: &str, asked: &Asked) -> Result<Reply, Refusal> {
+        let mut vms = self.seen(asked.lag).flat_map(|set| set.vms.iter().map(move |vm| (set, vm)));
+        let (set, vm) = vms.find(|(_, vm)| vm.handle.eq_ignore_ascii_case(name)).ok_or_else(Refusal::not_found)?;
+        Ok(Reply::ok(bodies::vm(set, vm, asked.query.contains_key("$expand"), self.padded)))
+    }
+
+    pub(super) fn patch_set(&mut self, name: &str, asked: &Asked) -> Result<Reply, Refusal> {
+        let set = self.writable_set(name)?;
+        asked.check_etag(&bodies::etag(set))?;
+        let to = bodies::count(&asked.json()?["sku"]["capacity"])?;
+        let operation = self.begin_resize(&set.name.clone(), to)?;
+        Ok(asked.with_operation(self.get_set(name, asked)?, "Microsoft.Compute", operation))
+    }
+
+    pub(super) fn post_batch(&mut self, name: &str, call: Call, asked: &Asked) -> Result<Reply, Refusal> {
+        let name = self.writable_set(name)?.name.clone();
+        if self.quirks.refuses_force && asked.query.get("forceDeletion").is_some_and(|force| force == "true") {
+            self.fired += 1;
+            return Err(Refusal::new(409, "OperationNotAllowed", "Forced deletion is not supported for these VMs."));
+        }
+        let handles = match texts(&asked.json()?["instanceIds"]) {
+            none if none.is_empty() => vec!["*".into()],
+            some => some,
+        };
+        let operation = self.begin_batch(&name, call, &handles)?;
+        Ok(asked.with_operation(Reply::new(202, Value::Null), "Microsoft.Compute", operation))
+    }
+
+    /// A failed operation is a 200 too.
+    pub(super) fn poll(&self, id: &str) -> Result<Reply, Refusal> {
+        let operation = id.parse().ok().and_then(|id| self.operations.get(&id)).ok_or_else(Refusal::not_found)?;
+        Ok(Reply::ok(match &operation.error {
+            _ if !operation.ended => json!({"name": id, "status": "InProgress"}),
+            None => json!({"name": id, "status": "Succeeded"}),
+            Some(error) if error["code"] == "OperationPreempted" => {
+                json!({"name": id, "status": "Canceled", "error": error})
+            }
+            Some(error) => json!({"name": id, "status": "Failed", "error": error}),
+        }))
+    }
+}
+
+impl Asked<'_> {
+    pub(super) fn with_operation(&self, reply: Reply, provider: &str, id: u64) -> Reply {
+        let path = format!("subscriptions/{SUBSCRIPTION}/providers/{provider}/locations/{LOCATION}/operations/{id}");
+        reply.header("azure-asyncoperation", format!("{}/{path}?api-version=2024-11-01&s=signature", self.origin))
+    }
+}

@@ -1,0 +1,132 @@
+//! Scripted faults: rules for requests, and failures for the operations that they start.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::cloud::Cloud;
+use super::router::{Call, Route};
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// The request is not applied.
+    Refuse {
+        status: u16,
+        code: String,
+        message: String,
+    },
+    /// Compute's 429, with this Retry-After.
+    Throttle(u64),
+    /// The connection breaks before the request arrives, or after it was applied.
+    LoseRequest,
+    LoseReply,
+    /// The request is applied, and answered with a 500.
+    FailAfter,
+    Slow(Duration),
+    /// A read shows Azure as it was this long ago.
+    Lag(Duration),
+    /// Next-page and operation URLs start with this in place of the real origin.
+    LinkTo(String),
+    /// A 200 with this body.
+    Body(bytes::Bytes),
+}
+
+impl Effect {
+    pub fn refuse(status: u16, code: &str) -> Self {
+        Self::Refuse { status, code: code.into(), message: format!("The simulator was told to answer {code}.") }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    /// Empty for every call to Resource Manager.
+    pub calls: Vec<Call>,
+    pub name: Option<String>,
+    pub times: u32,
+    pub effect: Effect,
+}
+
+impl Rule {
+    pub fn always(calls: &[Call], effect: Effect) -> Self {
+        Self { calls: calls.into(), name: None, times: u32::MAX, effect }
+    }
+
+    pub fn once(calls: &[Call], effect: Effect) -> Self {
+        Self { times: 1, ..Self::always(calls, effect) }
+    }
+
+    pub fn on(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+}
+
+/// What a failed growth leaves of the VMs that it did not make.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leaves {
+    FailedVms,
+    /// Capacity that no VM fills.
+    Gap,
+    /// The same, after the VMs were listed for a while.
+    Vanishing,
+    /// Azure takes the capacity back.
+    Nothing,
+}
+
+/// An operation that is accepted, and then fails.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub set: String,
+    /// `Resize`, `Delete`, `Deallocate` or `Start`, on AKS too.
+    pub call: Call,
+    pub code: String,
+    pub leaves: Leaves,
+    /// This many VMs come up all the same.
+    pub spares: u32,
+    pub times: u32,
+}
+
+impl Failure {
+    pub fn once(set: &str, call: Call, code: &str) -> Self {
+        Self { set: set.into(), call, code: code.into(), leaves: Leaves::FailedVms, spares: 0, times: 1 }
+    }
+
+    pub fn growth(set: &str, code: &str, leaves: Leaves) -> Self {
+        Self { leaves, ..Self::once(set, Call::Resize, code) }
+    }
+
+    pub fn always(self) -> Self {
+        Self { times: u32::MAX, ..self }
+    }
+
+    /// Network errors come wrapped, as in the reports.
+    pub(super) fn error(&self) -> Value {
+        let error = json!({"code": self.code, "message": format!("The simulated operation ended with {}.", self.code)});
+        match self.code.as_str() {
+            "RetryableError" => {
+                json!({"code": "ResourceOperationFailure", "message": "The operation did not succeed.", "details": [error]})
+            }
+            _ => error,
+        }
+    }
+}
+
+impl Cloud {
+    pub(super) fn take_effect(&mut self, route: &Route) -> Option<Effect> {
+        let rule = self.rules.iter_mut().find(|rule| {
+            let call =
+                if rule.calls.is_empty() { route.call.action().is_some() } else { rule.calls.contains(&route.call) };
+            rule.times > 0 && call && rule.name.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(&route.name))
+        })?;
+        rule.times -= 1;
+        self.fired += 1;
+        Some(rule.effect.clone())
+    }
+
+    pub(super) fn take_failure(&mut self, set: &str, call: Call) -> Option<Failure> {
+        let fits = |failure: &&mut Failure| failure.times > 0 && failure.set == set && failure.call == call;
+        let failure = self.failures.iter_mut().find(fits)?;
+        failure.times -= 1;
+        self.fired += 1;
+        Some(failure.clone())
+    }
+}

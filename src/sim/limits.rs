@@ -1,0 +1,72 @@
+//! Azure's documented throttling: token buckets that refill in steps.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::reply::Refusal;
+use super::router::{Call, Route};
+
+/// The bucket's size, the tokens of one refill, and the seconds between refills.
+#[derive(Clone, Copy)]
+struct Limit(u64, u64, u64);
+
+fn policy(call: Call) -> (&'static str, Option<Limit>, Option<Limit>) {
+    let compute = |refill: u64| Some(Limit(refill * 3, refill, 60));
+    match call {
+        Call::Resize => ("VMScaleSetActions", compute(4), compute(500)),
+        Call::Delete | Call::Start => ("VMScaleSetActions", None, compute(500)),
+        Call::Deallocate => ("DeleteVMScaleSet", compute(4), compute(175)),
+        Call::GetSet => ("GetVMScaleSet", compute(12), compute(800)),
+        Call::ListSets => ("HighCostGetVMScaleSet", None, compute(360)),
+        Call::ListSetVms => ("HighCostGetVMScaleSet", compute(10), compute(360)),
+        Call::ListVms => ("HighCostGet", None, compute(300)),
+        Call::GetVm => ("LowCostGet", compute(12), None),
+        Call::Poll => ("GetOperation", compute(15), compute(5000)),
+        Call::PutPool => ("AksPut", Some(Limit(20, 1, 60)), None),
+        Call::PollAks => ("AksPoll", None, Some(Limit(200, 2, 1))),
+        Call::GetCluster | Call::ListPools | Call::GetPool | Call::ListMachines | Call::DeleteMachines => {
+            ("AksOther", None, Some(Limit(60, 1, 1)))
+        }
+        _ => ("", None, None),
+    }
+}
+
+/// Tokens left, and the time of the last refill, by policy and resource.
+#[derive(Default)]
+pub struct Limits(BTreeMap<(&'static str, String), (u64, Instant)>);
+
+impl Limits {
+    /// Returns the headers that say what is left.
+    pub fn spend(&mut self, route: &Route, now: Instant) -> Result<Vec<(&'static str, String)>, Refusal> {
+        if self.0.len() > 10_000 || route.call == Call::Usages {
+            self.0.retain(|_, (_, refilled)| now < *refilled + Duration::from_secs(1800));
+        }
+        let (name, each, all) = policy(route.call);
+        let (gateway, header, limit) = match route.call.is_write() {
+            true => ("Writes", "x-ms-ratelimit-remaining-subscription-writes", Limit(200, 10, 1)),
+            false => ("Reads", "x-ms-ratelimit-remaining-subscription-reads", Limit(250, 25, 1)),
+        };
+        let mut headers = vec![(header, self.take(gateway, "", limit, now)?.to_string())];
+        for (resource, limit) in [(route.name.as_str(), each), ("", all)] {
+            let Some(limit) = limit else { continue };
+            let left = self.take(name, resource, limit, now)?;
+            if !name.starts_with("Aks") {
+                let scope = if resource.is_empty() { "Subscription" } else { "Resource" };
+                headers.push(("x-ms-ratelimit-remaining-resource", format!("Microsoft.Compute/{name}{scope};{left}")));
+            }
+        }
+        Ok(headers)
+    }
+
+    fn take(&mut self, policy: &'static str, resource: &str, limit: Limit, now: Instant) -> Result<u64, Refusal> {
+        let Limit(size, refill, period) = limit;
+        let (tokens, refilled) = self.0.entry((policy, resource.into())).or_insert((size, now));
+        let steps = (now - *refilled).as_secs() / period;
+        (*tokens, *refilled) = ((*tokens + steps * refill).min(size), *refilled + Duration::from_secs(steps * period));
+        *tokens =
+            tokens.checked_sub(1).ok_or_else(|| Refusal::throttled(policy, period - (now - *refilled).as_secs()))?;
+        Ok(*tokens)
+    }
+}

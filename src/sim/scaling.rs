@@ -1,0 +1,171 @@
+//! What writes do to a set, whichever API they came through.
+
+use serde_json::{Value, json};
+
+use super::cloud::{Cause, Cloud, Operation, Removed};
+use super::faults::{Failure, Leaves};
+use super::reply::Refusal;
+use super::router::Call;
+use super::set::{Power, State, Vm};
+
+const RUNNING: (State, Power) = (State::Succeeded, Power::Running);
+
+impl Cloud {
+    /// Another writer sets the capacity. The VMs that this costs are not held against azscale.
+    pub fn resize(&mut self, name: &str, to: u32) -> bool {
+        let removed = self.removed.len();
+        let accepted = self.begin_resize(name, to).is_ok();
+        self.removed.truncate(removed);
+        accepted
+    }
+
+    /// Capacity is absolute: Azure makes the VMs that are missing, and picks any that are too many.
+    pub(super) fn begin_resize(&mut self, name: &str, to: u32) -> Result<u64, Refusal> {
+        let set = self.sets.get(name).ok_or_else(Refusal::not_found)?;
+        let (missing, surplus) = (to.saturating_sub(set.live()), set.live().saturating_sub(to));
+        let heal = self.quirks.heals && surplus == 0 && set.vms.iter().any(never_ran);
+        self.check_room(set, missing)?;
+        self.preempt(name);
+        let failure = (missing > 0 || heal).then(|| self.growth_failure(name)).flatten();
+        let (now, quirks, listed_from) = (self.now, self.quirks, self.now + self.listing_delay);
+        let (booted, deleted) = (now + self.boot_time, now + self.delete_time);
+        // Failures show sooner than a boot ends.
+        let failed = now + self.boot_time / 3;
+        let first_serial = self.serial + 1;
+        self.serial += u64::from(missing) + 2;
+
+        let mut victims = Vec::new();
+        let ends = self.edit(name, |set| {
+            (set.capacity, set.etag) = (to, set.etag + 1);
+            for _ in 0..surplus {
+                let middle = set.live() as usize / 2;
+                let Some(vm) = set.vms.iter_mut().filter(|vm| vm.counts()).nth(middle) else { break };
+                victims.push(vm.clone());
+                (vm.state, vm.next) = (State::Deleting, Some((deleted, None)));
+            }
+            for vm in set.vms.iter_mut().filter(|vm| heal && failure.is_none() && never_ran(vm)) {
+                (vm.state, vm.next) = (State::Creating, Some((booted, Some(RUNNING))));
+            }
+            let extras = if set.overprovision && missing > 0 && failure.is_none() { 2 } else { 0 };
+            for at in 0..missing + extras {
+                let next = match failure.as_ref().filter(|failure| at >= failure.spares) {
+                    None => (booted, (at < missing).then_some(RUNNING)),
+                    Some(Failure { leaves: Leaves::FailedVms, code, .. }) => {
+                        (failed, Some((State::Failed(code.clone()), Power::None)))
+                    }
+                    Some(Failure { leaves: Leaves::Vanishing, .. }) => (failed, None),
+                    Some(_) => break,
+                };
+                let vm = set.new_vm(first_serial + u64::from(at), quirks.reuse_ids, listed_from);
+                set.vms.push(Vm {
+                    state: State::Creating,
+                    power: Power::None,
+                    extra: at >= missing,
+                    next: Some(next),
+                    ..vm
+                });
+            }
+            let pending =
+                set.vms.iter().filter(|vm| vm.state == State::Creating).filter_map(|vm| Some(vm.next.as_ref()?.0));
+            pending.fold(if surplus > 0 { deleted } else { failed }, Ord::max)
+        });
+        self.note_removed(name, victims, Cause::Victim);
+        let taken_back = failure.as_ref().filter(|failure| failure.leaves == Leaves::Nothing);
+        let adjustment = taken_back.map_or(0, |failure| -i64::from(missing.saturating_sub(failure.spares)));
+        Ok(self.begin(name, Call::Resize, ends.unwrap_or(now), failure.map(|failure| failure.error()), adjustment))
+    }
+
+    fn growth_failure(&mut self, name: &str) -> Option<Failure> {
+        let rival =
+            |operation: &Operation| !operation.ended && operation.call == Call::Resize && operation.error.is_none();
+        if self.quirks.collides && self.operations.values().any(rival) {
+            self.fired += 1;
+            return Some(Failure::growth(name, "RetryableError", Leaves::Gap));
+        }
+        self.take_failure(name, Call::Resize)
+    }
+
+    /// A new capacity replaces the goal of every operation that is running.
+    fn preempt(&mut self, name: &str) {
+        let mut preempted = Vec::new();
+        for (id, operation) in self.operations.iter_mut().filter(|(_, other)| !other.ended && other.set == name) {
+            operation.adjustment = 0;
+            if operation.call == Call::Resize {
+                let message = "A more recent operation took this one's place.";
+                operation.error = Some(json!({"code": "OperationPreempted", "message": message}));
+                preempted.push(*id);
+            }
+        }
+        preempted.into_iter().for_each(|id| self.end(id));
+    }
+
+    /// Deletes, deallocates or starts VMs. `*` means all of them, as it does in Azure.
+    pub(super) fn begin_batch(&mut self, name: &str, call: Call, handles: &[String]) -> Result<u64, Refusal> {
+        let set = self.sets.get(name).ok_or_else(Refusal::not_found)?;
+        let active = |handle: &String| handle == "*" || set.vms.iter().any(|vm| vm.handle == *handle && vm.counts());
+        if let Some(handle) = handles.iter().find(|handle| !active(handle)) {
+            let message =
+                format!("The provided instanceId {handle} is not an active Virtual Machine Scale Set VM instanceId.");
+            return Err(Refusal::new(400, "InvalidParameter", message));
+        }
+        let overlaps = |other: &Operation| !other.ended && other.set == name && other.call == call;
+        if self.quirks.refuses_overlap && self.operations.values().any(overlaps) {
+            self.fired += 1;
+            return Err(Refusal::new(409, "Conflict", "Another request is working on the scale set."));
+        }
+        let failure = self.take_failure(name, call);
+        let ends = self.now + if call == Call::Start { self.boot_time / 2 } else { self.delete_time };
+        let lowers = call == Call::Delete && failure.is_none();
+        let (quirks, mut chosen) = (self.quirks, Vec::new());
+        self.edit(name, |set| {
+            let named =
+                |vm: &&mut Vm| vm.counts() && handles.iter().any(|handle| handle == "*" || *handle == vm.handle);
+            for vm in set.vms.iter_mut().filter(named) {
+                chosen.push(vm.clone());
+                let (during, after) = match (call, &failure) {
+                    (_, Some(failure)) => {
+                        ((State::Updating, vm.power), Some((State::Failed(failure.code.clone()), vm.power)))
+                    }
+                    (Call::Delete, _) => ((State::Deleting, vm.power), None),
+                    (Call::Start, _) => ((State::Updating, vm.power), Some(RUNNING)),
+                    _ => ((State::Updating, Power::Deallocating), Some((State::Succeeded, Power::Deallocated))),
+                };
+                ((vm.state, vm.power), vm.next) = (during, Some((ends, after)));
+            }
+            set.etag += u64::from(!quirks.quiet_etag);
+            if lowers && !quirks.late_decrement {
+                set.capacity = set.capacity.saturating_sub(chosen.len() as u32);
+            }
+        });
+        let adjustment = if lowers && quirks.late_decrement { -(chosen.len() as i64) } else { 0 };
+        if call != Call::Start {
+            self.note_removed(name, chosen, if call == Call::Delete { Cause::Deleted } else { Cause::Deallocated });
+        }
+        Ok(self.begin(name, call, ends, failure.map(|failure| failure.error()), adjustment))
+    }
+
+    fn begin(
+        &mut self,
+        name: &str,
+        call: Call,
+        ends: tokio::time::Instant,
+        error: Option<Value>,
+        adjustment: i64,
+    ) -> u64 {
+        let id = self.next_serial();
+        self.operations.insert(id, Operation { set: name.into(), call, ends, ended: false, error, adjustment });
+        self.edit(name, |set| set.running += 1);
+        self.schedule();
+        id
+    }
+
+    fn note_removed(&mut self, name: &str, vms: Vec<Vm>, cause: Cause) {
+        if self.recording {
+            self.removed.extend(vms.into_iter().map(|vm| Removed { set: name.into(), vm, cause }));
+        }
+    }
+}
+
+fn never_ran(vm: &Vm) -> bool {
+    matches!(vm.state, State::Failed(_)) && vm.power == Power::None
+}

@@ -1,0 +1,203 @@
+//! Scale sets, agent pools and their VMs.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{RESOURCE_GROUP, SUBSCRIPTION};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Uniform,
+    Flexible,
+    AksScaleSet,
+    /// One size of a pool of type VirtualMachines, named `pool/size`.
+    AksVms,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Eviction {
+    Delete,
+    Deallocate,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum State {
+    Creating,
+    Updating,
+    Succeeded,
+    Failed(String),
+    Deleting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Power {
+    Running,
+    Stopped,
+    Deallocating,
+    Deallocated,
+    /// It never got a host.
+    None,
+}
+
+#[derive(Clone, Debug)]
+pub struct Vm {
+    /// The instance id, or the name of a VM that stands alone.
+    pub handle: String,
+    pub id: String,
+    pub host: String,
+    /// Never used twice, as instance ids may be.
+    pub serial: u64,
+    pub state: State,
+    pub power: Power,
+    pub protected: bool,
+    pub outdated: bool,
+    /// Overprovisioned: no part of capacity.
+    pub extra: bool,
+    pub(super) listed_from: Instant,
+    /// What it turns into, and when. With no state, it ceases to exist.
+    pub(super) next: Option<(Instant, Option<(State, Power)>)>,
+}
+
+impl Vm {
+    /// As cloud-provider-azure spells it.
+    pub fn provider_id(&self) -> String {
+        format!("azure://{}", self.id.replace(RESOURCE_GROUP, &RESOURCE_GROUP.to_lowercase()))
+    }
+
+    /// Whether a kubelet could be running on it.
+    pub fn is_up(&self) -> bool {
+        self.power == Power::Running && !matches!(self.state, State::Creating | State::Deleting) && !self.extra
+    }
+
+    pub fn counts(&self) -> bool {
+        self.state != State::Deleting && !self.extra
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Set {
+    pub name: String,
+    pub kind: Kind,
+    pub capacity: u32,
+    pub size: String,
+    pub tags: BTreeMap<String, String>,
+    pub spot: Option<Eviction>,
+    pub overprovision: bool,
+    /// Merged into the body of the set, or of the pool, for all that has no field here.
+    pub patch: Value,
+    pub vms: Vec<Vm>,
+    pub etag: u64,
+    /// Operations that are running, and whether the last one failed.
+    pub(super) running: u32,
+    pub(super) failed: bool,
+    pub(super) next_id: u64,
+}
+
+impl Set {
+    /// It starts with `capacity` running VMs.
+    pub fn new(kind: Kind, name: &str, capacity: u32) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            capacity,
+            size: name.split_once('/').map_or("Standard_D4s_v5", |(_, size)| size).into(),
+            tags: BTreeMap::new(),
+            spot: None,
+            overprovision: false,
+            patch: Value::Null,
+            vms: Vec::new(),
+            etag: 1,
+            running: 0,
+            failed: false,
+            next_id: 0,
+        }
+    }
+
+    pub fn uniform(name: &str, capacity: u32) -> Self {
+        Self::new(Kind::Uniform, name, capacity)
+    }
+
+    pub fn size(self, size: &str) -> Self {
+        Self { size: size.into(), ..self }
+    }
+
+    pub fn spot(self, eviction: Eviction) -> Self {
+        Self { spot: Some(eviction), ..self }
+    }
+
+    pub fn tag(mut self, name: &str, value: &str) -> Self {
+        self.tags.insert(name.into(), value.into());
+        self
+    }
+
+    pub fn patch(mut self, patch: Value) -> Self {
+        super::bodies::merge(&mut self.patch, &patch);
+        self
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.running > 0
+    }
+
+    /// The VMs that fill capacity.
+    pub fn live(&self) -> u32 {
+        self.vms.iter().filter(|vm| vm.counts()).count() as u32
+    }
+
+    pub(super) fn pool(&self) -> Option<&str> {
+        self.name.split('/').next().filter(|_| matches!(self.kind, Kind::AksScaleSet | Kind::AksVms))
+    }
+
+    /// Compute's name for it.
+    pub fn resource_name(&self) -> String {
+        match (self.kind, self.pool()) {
+            (Kind::AksVms, Some(pool)) => format!("aks-{pool}-26139306-vms"),
+            (_, Some(pool)) => format!("aks-{pool}-26139306-vmss"),
+            _ => self.name.clone(),
+        }
+    }
+
+    pub(super) fn id(&self) -> String {
+        format!("{}/virtualMachineScaleSets/{}", compute_path(), self.resource_name())
+    }
+
+    /// A running VM, not yet added.
+    pub(super) fn new_vm(&mut self, serial: u64, reuse_ids: bool, now: Instant) -> Vm {
+        let free = |id: &u64| self.vms.iter().all(|vm| vm.handle != id.to_string());
+        let number = if reuse_ids { (0..).find(free).unwrap_or_default() } else { self.next_id };
+        self.next_id += 1;
+        let name = self.resource_name();
+        let (handle, host) = match self.kind {
+            Kind::Uniform | Kind::AksScaleSet => (number.to_string(), format!("{name}{}", base36(number))),
+            Kind::Flexible => {
+                let random = (serial as u32).wrapping_mul(0x9e37_79b1);
+                (format!("{name}_{random:08x}"), format!("{name}{}", base36(random.into())))
+            }
+            Kind::AksVms => (format!("{name}{serial}"), format!("{name}{serial}")),
+        };
+        let parent = if matches!(self.kind, Kind::Uniform | Kind::AksScaleSet) { self.id() } else { compute_path() };
+        Vm {
+            id: format!("{parent}/virtualMachines/{handle}"),
+            handle,
+            host: host.to_lowercase(),
+            serial,
+            state: State::Succeeded,
+            power: Power::Running,
+            protected: false,
+            outdated: false,
+            extra: false,
+            listed_from: now,
+            next: None,
+        }
+    }
+}
+
+fn compute_path() -> String {
+    format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/{RESOURCE_GROUP}/providers/Microsoft.Compute")
+}
+
+fn base36(number: u64) -> String {
+    (0..6).rev().filter_map(|place| char::from_digit((number / 36u64.pow(place) % 36) as u32, 36)).collect()
+}
