@@ -79,6 +79,7 @@ impl SetJson {
             capacity: capacity.unwrap_or(0),
             etag: text(&self.etag),
             busy: is_busy(state),
+            failed: is(state, "Failed"),
             hold: hold.map(str::to_owned),
             model: Arc::new(self.model()),
             ..Default::default()

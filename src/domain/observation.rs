@@ -17,6 +17,8 @@ pub struct Summary {
     pub stamp: Option<String>,
     /// An operation is running, whoever started it.
     pub busy: bool,
+    /// The last operation failed.
+    pub failed: bool,
     /// Why the group must not be scaled now.
     pub hold: Option<String>,
     pub model: Arc<Model>,

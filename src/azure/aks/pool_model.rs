@@ -87,6 +87,7 @@ pub fn summaries(pool: &Value, cluster: &ClusterState, sets: &[Summary]) -> Vec<
     let summary = Summary {
         etag: text(&properties["eTag"]),
         busy: is_busy(&properties["provisioningState"]),
+        failed: is(&properties["provisioningState"], "Failed"),
         hold: cluster.hold.clone().or_else(|| hold(properties)),
         ..Default::default()
     };

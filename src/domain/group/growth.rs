@@ -116,6 +116,9 @@ impl GroupState {
     pub(super) fn growth_accepted(&mut self, now: Instant) {
         let Some(attempt) = self.attempt.take() else { return };
         self.summary.capacity = attempt.to;
+        // Refusals are over once a write is taken, and must not count against later growth.
+        let repeats = self.ledger.at(&Stage::Again) > 0 || self.roster.values().any(|record| self.is_retried(record));
+        self.retry.take_if(|retry| retry.tries == 0 && !repeats);
         self.count_in(&attempt, Stage::Building, now);
         self.ledger.each_at(Stage::Again).for_each(|slot| slot.enter(Stage::Building, now));
         for birth in self.roster.values_mut().filter_map(|record| record.birth.as_mut()) {
@@ -171,6 +174,14 @@ impl GroupState {
             Advice::Partly(share) if slots > 0 => self.shrink_request(slots, share, fault, now),
             _ => self.setback(fault, now),
         }
+    }
+
+    /// An operation that we could not follow has failed, and Azure has lowered capacity again.
+    pub(super) fn taken_back(&mut self, count: u32, now: Instant) {
+        for _ in 0..count {
+            self.ledger.open(Stage::Queued, Some(now), now);
+        }
+        self.setback(Fault::new(Advice::Retry, "", "the operation failed, and Azure took the capacity back"), now);
     }
 
     /// Fails the queued slots that cannot fit, given that `refused` of them did not.

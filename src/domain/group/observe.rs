@@ -87,7 +87,9 @@ impl GroupState {
             self.vacate(&key, now);
         }
         let lost = self.ledger.match_gap(gap, now);
-        if !first {
+        if lost > 0 && self.summary.failed && self.summary.capacity < old_capacity {
+            self.taken_back(lost, now);
+        } else if !first {
             self.note_capacity(old_capacity, lost, now);
         }
 

@@ -74,7 +74,7 @@ async fn play(seed: u64, traced: bool) -> u64 {
     let (calmed, mut since, mut writes) = (Instant::now(), Instant::now(), 0);
     while since.elapsed() < STILLNESS {
         history.autoscaler_loop(false).await;
-        let (difference, now_writes) = (history.difference().await, history.world.cloud().writes().len());
+        let (difference, now_writes) = (history.difference().await, history.world.writes().len());
         if difference.is_some() || now_writes != writes {
             (since, writes) = (Instant::now(), now_writes);
             assert!(calmed.elapsed() < SETTLING, "it never settles: {difference:?}\n{}", history.world.rig.status());
@@ -82,7 +82,7 @@ async fn play(seed: u64, traced: bool) -> u64 {
         history.pass(secs(if since.elapsed() < secs(60) { 20 } else { 120 })).await;
     }
     history.check_totals();
-    history.world.cloud().fired
+    history.world.fired()
 }
 
 impl History {

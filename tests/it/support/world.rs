@@ -83,6 +83,22 @@ impl World {
         self.sim.cloud()
     }
 
+    pub fn fired(&self) -> u64 {
+        self.cloud().fired
+    }
+
+    pub fn count(&self, call: Call) -> u64 {
+        self.cloud().count(call)
+    }
+
+    pub fn calls(&self) -> usize {
+        self.cloud().log.len()
+    }
+
+    pub fn writes(&self) -> Vec<Logged> {
+        self.cloud().writes()
+    }
+
     pub fn client(&self) -> CloudProviderClient<Routes> {
         self.rig.client()
     }
