@@ -51,7 +51,12 @@ impl GroupState {
         if self.verdict.is_some() || (oldest.is_none() && (!rewrite || self.is_building())) {
             return None;
         }
+        // This write would make Azure try a failed VM again, and its replacement would be one too many.
+        if self.is_replacing() {
+            return None;
+        }
         let mut due = self.retry.as_ref().map_or(now, |retry| retry.not_before);
+        let oldest = oldest.map(|since| self.retry.as_ref().map_or(since, |retry| since.max(retry.not_before)));
         let patient = oldest.is_none_or(|since| now < since + GROWTH_PATIENCE);
         if patient && self.is_removing() {
             // The end of the delete wakes the planner.
@@ -176,8 +181,11 @@ impl GroupState {
         }
     }
 
-    /// An operation that we could not follow has failed, and Azure has lowered capacity again.
+    /// These VMs have left capacity, and by no other writer's doing, so they are still owed.
     pub(super) fn taken_back(&mut self, count: u32, now: Instant) {
+        if count == 0 {
+            return;
+        }
         for _ in 0..count {
             self.ledger.open(Stage::Queued, Some(now), now);
         }

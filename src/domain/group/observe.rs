@@ -87,9 +87,7 @@ impl GroupState {
             self.vacate(&key, now);
         }
         let lost = self.ledger.match_gap(gap, now);
-        if lost > 0 && self.summary.failed && self.summary.capacity < old_capacity {
-            self.taken_back(lost, now);
-        } else if !first {
+        if !first {
             self.note_capacity(old_capacity, lost, now);
         }
 

@@ -89,8 +89,13 @@ impl Removal {
 
     /// A VM that may get pods again must not be deleted long after it was drained.
     fn expiry(&self) -> Option<Instant> {
-        (self.is_queued() && !matches!(self.reason, Reason::Failed | Reason::Replace))
-            .then(|| self.asked + DELETE_EXPIRY)
+        let life = match self.reason {
+            Reason::Failed => return None,
+            // Growth waits for it.
+            Reason::Replace => DELETE_PATIENCE + SETTLE,
+            _ => DELETE_EXPIRY,
+        };
+        self.is_queued().then(|| self.asked + life)
     }
 }
 
@@ -112,6 +117,10 @@ impl GroupState {
         let sending =
             |record: &Record| record.removal.as_ref().is_some_and(|removal| removal.progress == Progress::Sending);
         self.count_records(|record| record.waiting_removal().is_some() || sending(record))
+    }
+
+    pub(super) fn is_replacing(&self) -> bool {
+        self.roster.values().filter_map(Record::waiting_removal).any(|(removal, _)| removal.reason == Reason::Replace)
     }
 
     /// When the next batch should go, and whether it should go before any growth.
@@ -207,7 +216,7 @@ impl GroupState {
     pub(super) fn drop_removal(&mut self, key: &VmKey, why: String, refusal: Option<Fault>) {
         let Some(record) = self.roster.get_mut(key) else { return };
         let Some(removal) = record.removal.take() else { return };
-        record.refusal = refusal.map(Box::new);
+        record.refusal = refusal.filter(|_| removal.reason != Reason::Replace).map(Box::new);
         if removal.reason == Reason::Replace {
             self.ledger.close(|slot| slot.stage == Stage::Queued);
         }

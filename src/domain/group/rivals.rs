@@ -1,8 +1,9 @@
-//! Noticing other writers. This only reports: nothing here changes what is written.
+//! Telling other writers' changes from Azure's and our own. Theirs are reported, and never undone.
 
 use std::time::{Duration, Instant};
 
 use super::{Event, GroupState};
+use crate::domain::fault::Advice;
 use crate::domain::model::Priority;
 
 /// Changes this close together are taken to answer each other.
@@ -69,10 +70,10 @@ impl GroupState {
     /// `lost` VMs that the autoscaler was waiting for have left capacity with this change.
     pub(super) fn note_capacity(&mut self, from: u32, lost: u32, now: Instant) {
         let to = self.summary.capacity;
-        let rolled_back = to < from
-            && self.verdict.as_ref().is_some_and(|fault| fault.advice != crate::domain::fault::Advice::Unsure);
+        let failed = self.verdict.as_ref().is_some_and(|fault| fault.advice != Advice::Unsure);
+        let rolled_back = (to < from && failed) || (lost > 0 && self.summary.failed);
         if from == to || rolled_back || self.rivals.explains(from, to, now) {
-            return;
+            return self.taken_back(lost, now);
         }
         self.events.push(Event::OutsideChange { from, to });
         let rose = to > from;

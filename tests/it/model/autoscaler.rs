@@ -116,9 +116,10 @@ impl History {
         self.maybe_trouble().await;
         let id = &group.id;
         let target = self.world.try_target(id).await.ok()?;
+        let max = group.max_size.min(super::LARGEST);
         match self.rng.u8(..12) {
-            0 | 1 if target < group.max_size => {
-                let delta = self.rng.i32(1..=3).min(group.max_size - target);
+            0 | 1 if target < max => {
+                let delta = self.rng.i32(1..=3).min(max - target);
                 let result = self.world.increase(id, delta).await;
                 self.trace(|| format!("increase {id} from {target} by {delta}: {result:?}"));
                 result.ok()?;

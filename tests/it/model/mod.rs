@@ -16,6 +16,7 @@ use autoscaler::Memory;
 use promises::Books;
 
 const STEPS: u32 = 40;
+const LARGEST: i32 = 10;
 /// Far above the time that it takes to clean up after any history.
 const SETTLING: Duration = Duration::from_secs(3600);
 /// Longer than the longest pause before a write.
@@ -71,10 +72,11 @@ async fn play(seed: u64, traced: bool) -> u64 {
     }
     history.calm_down();
 
-    let (calmed, mut since, mut writes) = (Instant::now(), Instant::now(), 0);
+    let (calmed, mut since, mut writes) = (Instant::now(), Instant::now(), 0u64);
     while since.elapsed() < STILLNESS {
         history.autoscaler_loop(false).await;
-        let (difference, now_writes) = (history.difference().await, history.world.writes().len());
+        let (difference, now_writes) =
+            (history.difference().await, Call::WRITES.map(|call| history.world.count(call)).iter().sum());
         if difference.is_some() || now_writes != writes {
             (since, writes) = (Instant::now(), now_writes);
             assert!(calmed.elapsed() < SETTLING, "it never settles: {difference:?}\n{}", history.world.rig.status());
@@ -107,7 +109,9 @@ impl History {
         let books = sets.iter().map(|set| (set.name.clone(), Books::new(set.capacity))).collect();
         let sim = Sim::new(sets);
         trouble::choose_azure(&mut sim.cloud(), &mut rng, mild);
-        let flags: Vec<String> = groups.iter().map(|name| format!("--nodes=0:12:{name}")).collect();
+        // Deletes that expire can push a group past its maximum, and then growth is rightly dropped.
+        let max = if mild { 99 } else { LARGEST };
+        let flags: Vec<String> = groups.iter().map(|name| format!("--nodes=0:{max}:{name}")).collect();
         let flags: Vec<&str> = flags.iter().map(String::as_str).chain(["--prices-url=off"]).collect();
         let world = World::silent(&sim, &flags, &[]).await;
         *world.nodes.kubelet.lock() = trouble::choose_kubelet(&mut rng, mild);

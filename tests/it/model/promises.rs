@@ -107,7 +107,7 @@ impl History {
                 _ => assert!(outdated, "{vm:?} was removed, though the autoscaler did not name it"),
             }
         }
-        for write in cloud.log.iter().filter(|logged| logged.call.is_write()) {
+        for write in cloud.log.drain(..).filter(|logged| logged.call.is_write()) {
             let asked = self.books.iter().any(|(id, books)| books.asked && id.starts_with(&write.name));
             assert!(asked, "nobody asked for {write:?}");
         }
