@@ -1,1 +1,214 @@
+//! Public recordings of real Azure, read as the backends read them. They are other people's files,
+//! so they are kept outside the repository: in `AZSCALE_TEST_SAMPLES`, or `../shared/arm-samples`.
 
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use http::Response;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::aks::pool_model::{ClusterState, set_count, summaries};
+use super::arm::Page;
+use super::members::VmJson;
+use super::set_model::SetJson;
+use super::{aks, catalog, errors, operation, prices};
+use crate::domain::fault::{Advice, Share};
+use crate::domain::model::{Kind, Model, Priority};
+use crate::domain::observation::{Member, Operation, Phase, Power, Progress, Summary};
+use crate::domain::size::Vendor;
+
+struct Samples(PathBuf);
+
+fn with_samples(test: impl FnOnce(Samples)) {
+    let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../shared/arm-samples");
+    let folder = std::env::var_os("AZSCALE_TEST_SAMPLES").map_or_else(beside, PathBuf::from);
+    if folder.is_dir() {
+        return test(Samples(folder));
+    }
+    // Straight to stderr, which the test harness does not capture.
+    std::io::Write::write_all(&mut std::io::stderr(), b"skipped: AZSCALE_TEST_SAMPLES names no recordings\n").unwrap();
+}
+
+impl Samples {
+    fn read<T: DeserializeOwned>(&self, name: &str) -> T {
+        serde_json::from_slice(&std::fs::read(self.0.join(format!("{name}.json"))).unwrap()).unwrap()
+    }
+
+    fn list<T: DeserializeOwned>(&self, name: &str) -> Vec<T> {
+        self.read::<Page<T>>(name).value
+    }
+
+    fn set(&self, name: &str) -> Summary {
+        self.read::<SetJson>(name).summary()
+    }
+
+    fn members(&self, name: &str) -> Vec<Member> {
+        self.list::<VmJson>(name).into_iter().map(|vm| vm.member(&Model::default()).unwrap()).collect()
+    }
+
+    fn reply(&self, name: &str, status: u16) -> Response<Bytes> {
+        response(&json!({"status": status, "body": self.read::<Value>(name)}))
+    }
+}
+
+fn response(recorded: &Value) -> Response<Bytes> {
+    let mut response = Response::builder().status(recorded["status"].as_u64().unwrap() as u16);
+    for (name, value) in recorded["headers"].as_object().into_iter().flatten() {
+        response = response.header(name, value.as_str().unwrap());
+    }
+    response.body(recorded["body"].to_string().into()).unwrap()
+}
+
+#[test]
+fn scale_sets() {
+    with_samples(|samples| {
+        let expected = [
+            ("vmss-get-uniform", Kind::Uniform, 5, Some(4), Priority::Regular, false),
+            ("vmss-get-uniform-spot", Kind::Uniform, 2, Some(2), Priority::Spot, false),
+            ("vmss-get-flex", Kind::Flexible, 2, None, Priority::Regular, false),
+            ("vmss-get-flex-spot-priority-mix", Kind::Flexible, 2, Some(1), Priority::Mixed, false),
+            ("vmss-put-scale-flex", Kind::Flexible, 1, Some(4), Priority::Regular, true),
+        ];
+        for (name, kind, capacity, etag, priority, busy) in expected {
+            let set = samples.set(name);
+            let got = (set.model.kind, set.capacity, set.counter(), set.model.priority, set.busy);
+            assert_eq!(got, (kind, capacity, etag, priority, busy), "{name}");
+            assert_eq!((&set.model.sizes, &set.hold), (&vec!["Standard_DS1_v2".to_owned()], &None), "{name}");
+        }
+        let spot = samples.set("vmss-get-uniform-spot").model;
+        assert!(spot.deallocates_on_eviction && spot.has_extras);
+        assert_eq!(samples.set("vmss-get-flex-mix").model.sizes, ["Standard_DS1_v2", "Standard_D2s_v4"]);
+        assert!(samples.set("vmss-get-flex-no-profile").hold.unwrap().contains("no sku"));
+        let owned = samples.list::<SetJson>("vmss-list-aks-owned")[0].summary();
+        assert_eq!((owned.capacity, owned.model.aks.as_ref().unwrap().pool.as_str()), (2, "nodepool1"));
+    });
+}
+
+#[test]
+fn vms() {
+    with_samples(|samples| {
+        let uniform = samples.members("vmss-vms-uniform");
+        assert_eq!((uniform.len(), &*uniform[1].handle, &uniform[1].phase), (5, "1", &Phase::Updating));
+        assert_eq!((uniform[1].host.as_deref(), uniform[1].power), (Some("vmss1e119000001"), Power::Unknown));
+        let selected = samples.members("vmss-vms-uniform-instanceview").remove(0);
+        assert_eq!((&*selected.handle, selected.phase, selected.power), ("1", Phase::Ready, Power::On));
+        assert_eq!(samples.members("vmss-vms-aks-owned")[0].host.as_deref(), Some("aks-nodepool1-87752918-vmss000000"));
+
+        let flexible = samples.members("vm-list-flex-members").remove(0);
+        assert_eq!((&*flexible.handle, flexible.host.as_deref()), ("vmss000002_5fe1a11b", Some("vmssqfptqlqcyj")));
+        let group = flexible.provider_id.split('/').nth(6).unwrap();
+        assert!(group.starts_with("cli") && group == group.to_lowercase(), "{}", flexible.provider_id);
+        assert!(
+            samples.list::<VmJson>("vmss-vms-flex-stubs").into_iter().all(|vm| vm.member(&Model::default()).is_err())
+        );
+
+        let one = |vm: Value| serde_json::from_value::<VmJson>(vm).unwrap().member(&Model::default()).unwrap();
+        assert_eq!(one(samples.read("vm-get-flex-member-instanceview")).power, Power::On);
+        assert!(one(samples.read("vmss-vm-get-protected")).protected && !flexible.protected);
+        let view: Value = samples.read("vmss-vm-instanceview-spot-evicted");
+        assert_eq!(one(json!({"id": "/x/0", "properties": {"instanceView": view}})).power, Power::Deallocated);
+    });
+}
+
+#[test]
+fn errors_and_operations() {
+    with_samples(|samples| {
+        let expected = [
+            ("error-403-authorization", 403, "AuthorizationFailed", Advice::Report),
+            ("error-404-aks-unwrapped", 404, "NotFound", Advice::Gone),
+            ("error-404-arm", 404, "ResourceNotFound", Advice::Gone),
+            ("error-409-quota", 409, "OperationNotAllowed", Advice::Partly(Some(Share { free: 81, wanted: 120 }))),
+            ("error-412-etag", 412, "PreconditionFailed", Advice::Reread),
+            ("error-429-compute-throttled", 429, "TooManyRequests", Advice::Wait(std::time::Duration::from_secs(10))),
+            ("error-429-retryable-network", 429, "RetryableError", Advice::TakeTurns),
+        ];
+        for (name, status, code, advice) in expected {
+            let fault = errors::from_response(&samples.reply(name, status));
+            assert_eq!((fault.code.as_str(), fault.advice), (code, advice), "{name}");
+        }
+        let progress = |name: &str| operation::status(&samples.reply(name, 200)).unwrap();
+        assert_eq!(progress("operation-compute-inprogress"), Progress::Running { retry_after: None });
+        assert_eq!(progress("operation-compute-succeeded"), Progress::Ended(Ok(())));
+        for (name, code, advice) in [
+            ("operation-compute-failed", "VMExtensionProvisioningError", Advice::Report),
+            ("error-allocation-failed-activitylog", "AllocationFailed", Advice::SoldOut),
+        ] {
+            let Progress::Ended(Err(fault)) = progress(name) else { panic!("{name} did not fail") };
+            assert!(fault.code.ends_with(code) && fault.advice == advice, "{fault:?}");
+        }
+    });
+}
+
+#[test]
+fn recorded_writes_lead_to_their_operations() {
+    with_samples(|samples| {
+        let exchanges =
+            ["exchanges-compute", "exchanges-aks"].into_iter().flat_map(|name| samples.read::<Vec<Value>>(name));
+        let writes: Vec<Value> = exchanges.filter(|exchange| exchange["request"]["method"] != "GET").collect();
+        assert!(writes.len() >= 8);
+        for exchange in writes {
+            let (reply, headers) = (response(&exchange["response"]), &exchange["response"]["headers"]);
+            let status = headers["azure-asyncoperation"].as_str().map(|url| Operation::Status(url.into()));
+            let expected = status.or(headers["location"].as_str().map(|url| Operation::Location(url.into())));
+            assert_eq!(operation::accepted(&reply).operation, expected, "{}", exchange["label"]);
+            assert_eq!(expected.is_some(), reply.status().is_success(), "{}", exchange["label"]);
+        }
+    });
+}
+
+#[test]
+fn sizes_quota_and_prices() {
+    with_samples(|samples| {
+        let size = |file: &str, name: &str| {
+            let mut sizes = samples.list::<catalog::Sku>(file).into_iter().filter_map(|sku| sku.0);
+            sizes.find(|size| size.name == format!("Standard_{name}")).unwrap()
+        };
+        let general = |name: &str| size("skus-general-constrained-arm64-gpu", name);
+        let constrained = general("M8-2ms");
+        assert_eq!((constrained.cpus, constrained.quota_cpus, constrained.memory_bytes >> 20), (2, 8, 224_000));
+        assert!(general("D16plds_v5").arm64 && !constrained.arm64);
+        assert_eq!(general("NC24ads_A100_v4").accelerators, Some((Vendor::Nvidia, 1)));
+        assert!(size("skus-restricted", "D13_v2_Promo").is_barred(&[]));
+        let zonal = size("skus-restricted", "NV6");
+        assert!(zonal.is_barred(&["2".into()]) && !zonal.is_barred(&[]));
+
+        let quotas: Vec<_> = samples.list::<Value>("usages").iter().filter_map(catalog::quota).collect();
+        assert!(quotas.contains(&("cores".into(), 86)) && quotas.contains(&(general("D4s_v3").family, 100)));
+        let rows = samples.read::<Value>("retail-prices")["Items"].as_array().unwrap().clone();
+        let rates = prices::rates(
+            rows.iter().filter_map(|row| prices::Row::new(row, "westeurope", "Standard_D2s_v3")).collect(),
+        );
+        assert_eq!((rates.get(true, false), rates.get(false, false)), (Some(0.212), None));
+    });
+}
+
+#[test]
+fn agent_pools() {
+    with_samples(|samples| {
+        let cluster = ClusterState::new(&samples.read("aks-cluster-get"));
+        assert_eq!(cluster.node_resource_group.as_deref(), Some("MC_clitest000001_cliakstest000002_westus2"));
+        assert_eq!((cluster.location.as_str(), &cluster.hold), ("westus2", &None));
+        let sets: Vec<Summary> = samples.list::<SetJson>("vmss-list-aks-owned").iter().map(SetJson::summary).collect();
+        let pool = |name: &str| summaries(&samples.read(name), &cluster, &sets).remove(0);
+
+        let system = summaries(&samples.list::<Value>("aks-agentpools-list")[0], &cluster, &sets).remove(0);
+        assert_eq!((system.capacity, system.model.floor, system.hold), (3, 1, None));
+        assert_eq!(system.model.set_name.as_ref(), Some(&sets[0].name));
+        assert!(pool("aks-agentpool-autoscaler-on").hold.unwrap().contains("own autoscaler"));
+        assert!(pool("aks-agentpool-stopped").hold.unwrap().contains("stopped"));
+        let spot = pool("aks-agentpool-spot").model;
+        assert_eq!((spot.priority, spot.aks.as_ref().unwrap().taints.len()), (Priority::Spot, 1));
+        let machines = pool("aks-agentpool-virtualmachines");
+        assert_eq!((machines.name.as_str(), machines.capacity, machines.hold), ("n000003/Standard_D2s_v3", 1, None));
+
+        let before: Value = samples.read("aks-agentpool-virtualmachines");
+        let (mut after, mut expected) = (before.clone(), before);
+        set_count(&mut after, Some("Standard_D2s_v3"), 4).unwrap();
+        expected["properties"]["virtualMachinesProfile"]["scale"]["manual"][0]["count"] = 4.into();
+        assert_eq!(after, expected);
+        let names =
+            aks::machine_names(&samples.list("aks-machines-list"), Some("aks-c000003-28354493-vmss"), &["1".into()]);
+        assert_eq!(names, ["aks-c000003-28354493-vmss000001"]);
+    });
+}

@@ -109,8 +109,8 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_formatted_quantity_reads_back(value in 0..1u64 << 22, shift in 0..32, whole: bool, bytes: bool) {
-            let thousandths = (value << shift) * if whole { 1000 } else { 1 };
+        fn a_formatted_quantity_reads_back(value in 0..1u64 << 22, shift in 0..32u32, whole: bool, bytes: bool) {
+            let thousandths: u64 = (value << shift) * if whole { 1000u64 } else { 1 };
             prop_assert_eq!(parse_quantity(&format_quantity(thousandths, bytes)), Some(thousandths));
         }
 

@@ -171,9 +171,7 @@ async fn a_delete_of_a_wild_empty_or_foreign_id_is_refused_with_no_call() {
 #[tokio::test(start_paused = true)]
 async fn a_group_with_no_overrides_has_no_options_5935() {
     let world = World::new([Set::uniform("pool", 0)]).await;
-    let request = NodeGroupAutoscalingOptionsRequest { id: "pool".into(), defaults: Some(Default::default()) };
-    let reply = world.client().node_group_get_options(request).await.unwrap();
-    assert_eq!(reply.into_inner().node_group_autoscaling_options, None);
+    assert_eq!(world.options("pool", Default::default()).await, None);
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,6 +4,15 @@
 mod aks;
 mod backends;
 mod basics;
+mod config;
 mod failures;
+mod layers;
+mod load;
+mod logins;
 mod model;
+mod operating;
+mod prices;
+mod quota;
 mod support;
+mod templates;
+mod warm;

@@ -48,3 +48,8 @@ pub fn state(instance: &Instance) -> InstanceState {
 pub fn error(instance: &Instance) -> Option<&InstanceErrorInfo> {
     instance.status.as_ref().unwrap().error_info.as_ref()
 }
+
+/// Written straight to stderr, which the test harness does not capture.
+pub fn skip(why: &str) {
+    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {why}\n").as_bytes()).unwrap();
+}

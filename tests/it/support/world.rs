@@ -183,6 +183,22 @@ impl World {
         self.delete(id, &nodes).await.unwrap();
     }
 
+    pub async fn template(&self, id: &str) -> Result<k8s_pb::api::core::v1::Node, Status> {
+        let request = NodeGroupTemplateNodeInfoRequest { id: id.into() };
+        let reply = timed(self.client().node_group_template_node_info(request)).await?;
+        assert_eq!(reply.node_info, reply.node_bytes);
+        Ok(prost::Message::decode(&*reply.node_bytes).unwrap())
+    }
+
+    pub async fn options(
+        &self,
+        id: &str,
+        defaults: NodeGroupAutoscalingOptions,
+    ) -> Option<NodeGroupAutoscalingOptions> {
+        let request = NodeGroupAutoscalingOptionsRequest { id: id.into(), defaults: Some(defaults) };
+        timed(self.client().node_group_get_options(request)).await.unwrap().node_group_autoscaling_options
+    }
+
     pub fn vms(&self, set: &str) -> Vec<Vm> {
         self.cloud().sets[set].vms.clone()
     }
