@@ -162,7 +162,7 @@ impl Task {
         if let Some((request_id, result)) = inner.state.polled(operation, answer, now()) {
             (inner.touched, inner.listed) = (now(), None);
             inner.journal.operation_ended(request_id, &result);
- self.shared.quota.usage_changed();
+            self.shared.quota.usage_changed();
         }
     }
 }

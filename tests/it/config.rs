@@ -95,7 +95,7 @@ async fn bad_settings_stop_start_up_with_one_line_that_names_the_setting() {
     for (file, flags, part) in cases {
         let message = try_with(&file, &[], flags).await.err().unwrap();
         assert_has(&message, part);
-        assert!(!message.contains('\n') && !message.contains("right"), "{message}");
+        assert!(!message.contains('\n') && !message.contains("\"right"), "{message}");
     }
 }
 

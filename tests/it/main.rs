@@ -4,7 +4,10 @@
 mod aks;
 mod backends;
 mod basics;
+mod binary;
 mod config;
+mod deploy;
+mod e2e;
 mod failures;
 mod layers;
 mod load;

@@ -76,7 +76,8 @@ impl GroupState {
     /// Whether capacity and members are in a passing disagreement, on which a sum would be wrong.
     fn is_capacity_unclear(&self, now: Instant) -> bool {
         let recent = self.stirred.is_some_and(|at| now < at + SETTLE);
-        let vacated = |slot: &Slot| matches!(slot.stage, Stage::Vacated { .. }) && now < slot.since + SETTLE;
+        let vacated =
+            |slot: &Slot| matches!(slot.stage, Stage::Vacated { .. }) && (recent || now < slot.since + SETTLE);
         let overtaken = |attempt: &Attempt| attempt.unsure.is_some() && attempt.etag != self.summary.etag;
         (recent && self.roster.values().any(|record| record.gone.is_none() && !record.fills))
             || (recent && self.surplus() > 0 && !self.extras_expected())

@@ -77,14 +77,15 @@ impl GroupState {
         let departures = self.recount();
         let gap = self.summary.capacity.saturating_sub(self.count_records(|record| record.fills));
         self.resolve_attempt(gap + arrivals.len() as u32, now);
+        // Departures first: a VM that has arrived may stand in for one that has left.
+        for key in departures {
+            self.vacate(&key, now);
+        }
         for key in &arrivals {
             self.welcome(key, now);
             if let Some((node, link)) = self.roster.get(key).and_then(|record| node_of(&record.member)) {
                 self.sight(key, &node, link, now);
             }
-        }
-        for key in departures {
-            self.vacate(&key, now);
         }
         let lost = self.ledger.match_gap(gap, now);
         if !first {

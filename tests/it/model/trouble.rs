@@ -114,6 +114,10 @@ impl History {
             "ZonalAllocationFailed",
             "VMStartTimedOut",
         ];
+        // After a lost reply, only the pool's state tells a roll-back from another writer, and the
+        // operations of its other size overwrite that. So it is not mild there.
+        let shared = self.groups.iter().all(|group| group.starts_with("one/")) && self.groups.len() > 1;
+        let taken_back = if self.mild && shared { Leaves::Gap } else { Leaves::Nothing };
         let failure = Failure {
             call: [Call::Resize, Call::Resize, Call::Resize, Call::Delete, Call::Deallocate, Call::Start]
                 [self.rng.usize(..6)],
@@ -121,7 +125,7 @@ impl History {
             ..Failure::growth(
                 group,
                 codes[self.rng.usize(..if self.mild { 2 } else { 5 })],
-                [Leaves::FailedVms, Leaves::Gap, Leaves::Vanishing, Leaves::Nothing][self.rng.usize(..4)],
+                [Leaves::FailedVms, Leaves::Gap, Leaves::Vanishing, taken_back][self.rng.usize(..4)],
             )
         };
         self.trace(|| format!("{failure:?}"));

@@ -2,6 +2,7 @@
 
 pub mod logs;
 pub mod nodes;
+pub mod process;
 pub mod world;
 
 pub use azscale::internal::Rig;
@@ -52,4 +53,11 @@ pub fn error(instance: &Instance) -> Option<&InstanceErrorInfo> {
 /// Written straight to stderr, which the test harness does not capture.
 pub fn skip(why: &str) {
     std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {why}\n").as_bytes()).unwrap();
+}
+
+/// The path in `AZSCALE_TEST_<name>`. Without one the test is skipped, and says so.
+pub fn program(name: &str) -> Option<String> {
+    let variable = format!("AZSCALE_TEST_{name}");
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::env::var(&variable).inspect_err(|_| skip(&format!("{test} needs {variable}"))).ok()
 }

@@ -1,0 +1,187 @@
+//! The command itself, as a process, over real sockets.
+
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::process::Child;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::support::cloud_provider_client::CloudProviderClient;
+use crate::support::process::{AZSCALE, Site, free_address};
+use crate::support::*;
+
+const FLAGS: [&str; 2] = ["--cloud-config=azure.json", "--nodes=0:9:pool"];
+pub const TLS_FLAGS: [&str; 3] = ["--cert=cert.pem", "--key-cert=key.pem", "--ca-cert=ca.pem"];
+
+async fn site() -> (Sim, Site) {
+    let sim = Sim::new([Set::uniform("pool", 2)]);
+    (sim.clone(), Site::new(&sim).await)
+}
+
+/// Whether it succeeded, and all that it printed.
+async fn run(site: &Site, args: &[&str]) -> (bool, String) {
+    let output = site.command(AZSCALE, args).output().await.unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+async fn serve(site: &Site, address: &str, flags: &[&str]) -> Child {
+    let server = site.spawn("server", site.command(AZSCALE, &["serve", "--address", address]).args(FLAGS).args(flags));
+    site.until("the group", async || site.log("server").contains("the group has loaded").then_some(())).await;
+    server
+}
+
+async fn connect(url: String) -> Channel {
+    Endpoint::from_shared(url).unwrap().connect().await.unwrap()
+}
+
+/// Writes the server's three files. The certificate serves a client too.
+pub fn issue(site: &Site) -> Authority {
+    let authority = Authority::new().unwrap();
+    let (cert, key) = authority.issue().unwrap();
+    for (name, text) in [("cert.pem", cert), ("key.pem", key), ("ca.pem", authority.pem())] {
+        site.write(name, &text);
+    }
+    authority
+}
+
+#[tokio::test]
+async fn the_demo_tells_its_stories() {
+    let (passed, text) = run(&site().await.1, &["demo"]).await;
+    assert!(passed, "{text}");
+    for part in ["spot: target 2", "got 2 writes", "2 failed with ZonalAllocationFailed", "did not name: 0"] {
+        assert_has(&text, part);
+    }
+}
+
+#[tokio::test]
+async fn bad_flags_stop_start_up_with_one_line() {
+    let (_, site) = site().await;
+    site.write("precious", "data");
+    issue(&site);
+    let cases: [(&[&str], &str); 6] = [
+        (&["--address=:0"], "--allow-plaintext"),
+        (&["--address=8086"], "host:port"),
+        (&["--address=unix://precious"], "cannot listen"),
+        (&["--cert=cert.pem"], "pass all three"),
+        (&["--cert=cert.pem", "--key-cert=ca.pem", "--ca-cert=ca.pem"], "--key-cert holds no private key"),
+        (&["--reserved=ram=1"], "memory=1Gi"),
+    ];
+    for (flags, part) in cases {
+        let (passed, text) = run(&site, &[&["serve"], &FLAGS[..], flags].concat()).await;
+        let errors: Vec<&str> = text.lines().filter(|line| !line.contains(" INFO ")).collect();
+        assert!(!passed && errors.len() == 1 && errors[0].contains(part), "{text}");
+    }
+    assert_eq!(std::fs::read_to_string(site.path("precious")).unwrap(), "data");
+}
+
+#[tokio::test]
+async fn it_serves_a_unix_socket_reports_status_and_sends_accepted_work_on_sigterm() {
+    let (sim, site) = site().await;
+    assert_has(&run(&site, &["status"]).await.1, "`azscale serve` is running");
+    let address = format!("unix://{}", site.path("grpc.sock").display());
+    // A killed server leaves its sockets behind.
+    serve(&site, &address, &[]).await.kill().await.unwrap();
+    let mut server = serve(&site, &address, &["--log-format=json"]).await;
+    let channel = connect(address).await;
+    let health = tonic_health::pb::health_client::HealthClient::new(channel.clone())
+        .check(tonic_health::pb::HealthCheckRequest::default())
+        .await;
+    assert_eq!(health.unwrap().into_inner().status, 1);
+
+    let json = async |args: &[&str]| serde_json::from_str::<Value>(&run(&site, args).await.1).unwrap();
+    assert_eq!(json(&["status", "--output=json"]).await["groups"][0]["target"], 2);
+    assert_eq!(
+        json(&[&["check", "--output=json"], &FLAGS[..]].concat()).await["groups"][0]["template"]["allocatable"]["cpu"],
+        "4"
+    );
+    assert!(!run(&site, &["check", FLAGS[0], "--nodes=0:1:nope"]).await.0);
+
+    sim.cloud().latency = secs(1);
+    let request = NodeGroupIncreaseSizeRequest { id: "pool".into(), delta: 3 };
+    CloudProviderClient::new(channel).node_group_increase_size(request).await.unwrap();
+    std::process::Command::new("sh").args(["-c", &format!("kill {}", server.id().unwrap())]).status().unwrap();
+    assert!(server.wait().await.unwrap().success());
+    assert_eq!(sim.cloud().sets["pool"].capacity, 5);
+    let lines: Vec<Value> = site.log("server").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.iter().any(|line| line["target"] == "azscale::audit" && line["to"] == 5));
+}
+
+#[tokio::test]
+async fn garbage_oversized_and_stalled_clients_are_refused_and_disturb_nobody() {
+    let ((_, site), address) = (site().await, free_address());
+    let _server = serve(&site, &address, &[]).await;
+    let mut bad = Vec::new();
+    for opening in [&b""[..], b"PRI * HT", &[0xff; 4096], b"GET / HTTP/1.1\r\nHost: example\r\n\r\n"].repeat(10) {
+        bad.push(TcpStream::connect(&address).await.unwrap());
+        bad.last_mut().unwrap().write_all(opening).await.unwrap();
+    }
+    let mut client = CloudProviderClient::new(connect(format!("http://{address}")).await);
+    assert!(
+        client
+            .node_group_nodes(NodeGroupNodesRequest { id: "x".repeat(5 << 20) })
+            .await
+            .is_err_and(|status| status.code() != Code::NotFound)
+    );
+    client.refresh(RefreshRequest {}).await.unwrap();
+    for mut stream in bad {
+        let closed = tokio::time::timeout(secs(60), stream.read(&mut [0])).await.unwrap();
+        assert!(matches!(closed, Ok(0) | Err(_)));
+    }
+}
+
+/// Whether the server goes on to speak HTTP/2 with this client.
+#[allow(deprecated)]
+async fn is_let_in(address: &str, trusted: &Authority, signer: Option<&Authority>) -> bool {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(trusted.pem().as_bytes()).unwrap()).unwrap();
+    let builder = rustls::ClientConfig::builder().with_root_certificates(roots);
+    let config = match signer.map(|signer| signer.issue().unwrap()) {
+        Some((cert, key)) => {
+            let chain = vec![CertificateDer::from_pem_slice(cert.as_bytes()).unwrap()];
+            builder.with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap()).unwrap()
+        }
+        None => builder.with_no_client_auth(),
+    };
+    let stream = TcpStream::connect(address).await.unwrap();
+    // This succeeds even for a stranger: in TLS 1.3 the server judges the client afterwards.
+    let mut stream = tokio_rustls::TlsConnector::from(Arc::new(config))
+        .connect("localhost".try_into().unwrap(), stream)
+        .await
+        .unwrap();
+    stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.is_ok()
+        && stream.read(&mut [0]).await.is_ok_and(|count| count > 0)
+}
+
+#[tokio::test]
+async fn mutual_tls_refuses_strangers_and_follows_its_files() {
+    let ((_, site), address) = (site().await, free_address());
+    let (first, foreign) = (issue(&site), Authority::new().unwrap());
+    let _server = serve(&site, &address, &TLS_FLAGS).await;
+    assert!(is_let_in(&address, &first, Some(&first)).await);
+    assert!(!is_let_in(&address, &first, None).await && !is_let_in(&address, &first, Some(&foreign)).await);
+
+    site.write("key.pem", "half written");
+    assert!(is_let_in(&address, &first, Some(&first)).await);
+    let second = issue(&site);
+    assert!(is_let_in(&address, &second, Some(&second)).await && !is_let_in(&address, &second, Some(&first)).await);
+}
+
+#[tokio::test]
+async fn the_azure_cli_logs_in() {
+    let (sim, site) = site().await;
+    let token = json!({"accessToken": "simulated-token-cli", "expires_on": 4_000_000_000u64, "tokenType": "Bearer"});
+    std::fs::set_permissions(
+        site.write("az", &format!("#!/bin/sh\necho '{token}'\n")),
+        PermissionsExt::from_mode(0o755),
+    )
+    .unwrap();
+    let config = std::fs::read_to_string(site.path("azure.json")).unwrap();
+    site.write("azure.json", &config.replacen('{', r#"{"authMethod": "cli","#, 1));
+    let output = site.command(AZSCALE, &["check"]).args(FLAGS).env("PATH", site.folder.path()).output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    assert_eq!(sim.cloud().log[0].authorization.as_deref(), Some("Bearer simulated-token-cli"));
+}
