@@ -120,8 +120,9 @@ impl Ledger {
     }
 
     /// Makes the counted slots as many as the `gap` between capacity and members.
-    /// Returns how many VMs that the autoscaler was waiting for have left capacity.
-    pub fn match_gap(&mut self, gap: u32, now: Instant) -> u32 {
+    /// Returns how many VMs that the autoscaler was waiting for have left capacity, which `fell`
+    /// by this much. Any other slot that is too many has been filled by a VM that we knew of.
+    pub fn match_gap(&mut self, gap: u32, fell: u32, now: Instant) -> u32 {
         let gap = gap.min(LARGEST_GROUP);
         let counted = self.count(|slot| slot.counted);
         for _ in counted..gap {
@@ -132,7 +133,7 @@ impl Ledger {
             }
         }
         let mut lost = 0;
-        for _ in gap..counted {
+        for left in (0..counted.saturating_sub(gap)).map(|nth| nth < fell) {
             let rank = |slot: &Slot| match slot.stage {
                 Stage::Vacated { .. } => 4,
                 Stage::GivenUp { .. } => 3,
@@ -143,10 +144,11 @@ impl Ledger {
             let Some((_, at)) = candidates.map(|(at, slot)| (rank(slot), at)).max() else { break };
             let slot = &mut self.slots[at];
             // A failure must hold the target, and an operation may yet say why capacity fell.
-            if slot.asked.is_some() && matches!(slot.stage, Stage::Failed { .. } | Stage::Building) {
+            let held = matches!(slot.stage, Stage::Failed { .. }) || (left && slot.stage == Stage::Building);
+ if slot.asked.is_some() && held {
                 slot.counted = false;
             } else {
-                lost += u32::from(slot.asked.is_some() && slot.is_shown());
+                lost += u32::from(left && slot.asked.is_some() && slot.is_shown());
                 self.slots.remove(at);
             }
         }

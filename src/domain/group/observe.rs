@@ -76,7 +76,7 @@ impl GroupState {
         }
         let departures = self.recount();
         let gap = self.summary.capacity.saturating_sub(self.count_records(|record| record.fills));
-        self.resolve_attempt(gap + arrivals.len() as u32, now);
+        let written = self.resolve_attempt(gap + arrivals.len() as u32, now);
         // Departures first: a VM that has arrived may stand in for one that has left.
         for key in departures {
             self.vacate(&key, now);
@@ -87,7 +87,8 @@ impl GroupState {
                 self.sight(key, &node, link, now);
             }
         }
-        let lost = self.ledger.match_gap(gap, now);
+        let fell = written.unwrap_or(old_capacity).saturating_sub(self.summary.capacity);
+ let lost = self.ledger.match_gap(gap, fell, now);
         if !first {
             self.note_capacity(old_capacity, lost, now);
         }
@@ -175,15 +176,18 @@ impl GroupState {
         let Some(record) = self.roster.get(key) else { return };
         let by_us = record.removal.is_some();
         // A VM that vanishes before it ever came up is still owed to the autoscaler.
-        let owed = record.birth.as_ref().filter(|_| !by_us && record.gone.is_some() && !self.summary.model.has_extras);
-        match owed.and_then(|birth| birth.asked) {
+        // An extra may have been standing in for such a VM; if not, it leaves no gap and no slot.
+        let owed = record.birth.as_ref().filter(|_| !by_us && record.gone.is_some());
+        let extra = self.summary.model.has_extras && !record.established;
+        match owed.and_then(|birth| birth.asked.or(extra.then_some(now))) {
             Some(asked) => self.ledger.open(if building { Stage::Building } else { Stage::Awaited }, Some(asked), now),
             None => self.ledger.open(Stage::Vacated { by_us }, None, now),
         }
     }
 
     fn age_records(&mut self, now: Instant) {
-        let within_capacity = self.surplus() == 0;
+        // While Azure adds extras, it is not known which VMs those are, even if there is room for all.
+        let within_capacity = self.surplus() == 0 && !self.extras_expected();
         let round = self.round;
         self.roster.retain(|_, record| {
             record.gone.is_none_or(|at| now < at + REMEMBER_GONE) || record.current_node(round).is_some()

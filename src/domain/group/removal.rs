@@ -119,6 +119,12 @@ impl GroupState {
         self.count_records(|record| record.waiting_removal().is_some() || sending(record))
     }
 
+    /// A delete got no clear answer, and a lagging read would not show that it was applied.
+    pub(super) fn may_be_removing(&self) -> bool {
+        let mut removals = self.roster.values().filter_map(Record::waiting_removal);
+        removals.any(|(removal, _)| removal.last.as_ref().is_some_and(|fault| fault.advice == Advice::Unsure))
+    }
+
     pub(super) fn is_replacing(&self) -> bool {
         self.roster.values().filter_map(Record::waiting_removal).any(|(removal, _)| removal.reason == Reason::Replace)
     }

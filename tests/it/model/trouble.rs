@@ -114,10 +114,8 @@ impl History {
             "ZonalAllocationFailed",
             "VMStartTimedOut",
         ];
-        // After a lost reply, only the pool's state tells a roll-back from another writer, and the
-        // operations of its other size overwrite that. So it is not mild there.
-        let shared = self.groups.iter().all(|group| group.starts_with("one/")) && self.groups.len() > 1;
-        let taken_back = if self.mild && shared { Leaves::Gap } else { Leaves::Nothing };
+        // After a lost reply, a roll-back can look just like another writer, whom we must follow.
+        let taken_back = if self.mild { Leaves::Gap } else { Leaves::Nothing };
         let failure = Failure {
             call: [Call::Resize, Call::Resize, Call::Resize, Call::Delete, Call::Deallocate, Call::Start]
                 [self.rng.usize(..6)],
