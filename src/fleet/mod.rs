@@ -41,7 +41,7 @@ use crate::domain::template::tags::{Options, Overrides};
 use group::Group;
 
 /// Each background read holds a page of VMs in memory.
-const PARALLEL_READS: usize = 8;
+const PARALLEL_READS: usize = 6;
 
 pub struct Setup {
     pub backend: Arc<dyn Backend>,

@@ -151,21 +151,19 @@ impl GroupState {
     }
 
     /// Decides from a read whether a write with no answer was applied. `room` is the capacity
-    /// that the VMs we knew of do not fill. Returns the capacity that it wrote, if it was.
-    pub(super) fn resolve_attempt(&mut self, room: u32, now: Instant) -> Option<u32> {
-        let attempt = self.attempt.take()?;
+    /// that the VMs we knew of do not fill.
+    pub(super) fn resolve_attempt(&mut self, room: u32, now: Instant) {
+        let Some(attempt) = self.attempt.take() else { return };
         let overtaken = attempt.etag != self.summary.etag;
         let reached = attempt.to > attempt.from && self.summary.capacity >= attempt.to;
         if reached || (overtaken && room > self.ledger.count(|slot| slot.counted)) {
             // With no operation to poll, only writing it again can tell why a VM stays away.
             self.count_in(&attempt, Stage::Again, now);
- return Some(attempt.to);
         } else if overtaken && attempt.unsure.is_none_or(|since| now >= since + SETTLE) {
             self.ledger.each_at(Stage::Sent).for_each(|slot| slot.stage = Stage::Queued);
         } else if self.ledger.at(&Stage::Sent) > 0 {
             self.attempt = Some(attempt);
         }
-        None
     }
 
     pub(super) fn growth_refused(&mut self, fault: Fault, now: Instant) {

@@ -120,9 +120,9 @@ impl Ledger {
     }
 
     /// Makes the counted slots as many as the `gap` between capacity and members.
-    /// Returns how many VMs that the autoscaler was waiting for have left capacity, which `fell`
-    /// by this much. Any other slot that is too many has been filled by a VM that we knew of.
-    pub fn match_gap(&mut self, gap: u32, fell: u32, now: Instant) -> u32 {
+    /// Returns how many VMs that the autoscaler was waiting for have left capacity.
+    /// Up to `filled` slots have not left it: VMs that we already knew of have come to fill them.
+    pub fn match_gap(&mut self, gap: u32, filled: u32, now: Instant) -> u32 {
         let gap = gap.min(LARGEST_GROUP);
         let counted = self.count(|slot| slot.counted);
         for _ in counted..gap {
@@ -133,7 +133,7 @@ impl Ledger {
             }
         }
         let mut lost = 0;
-        for left in (0..counted.saturating_sub(gap)).map(|nth| nth < fell) {
+        for left in (0..counted.saturating_sub(gap)).rev().map(|nth| nth >= filled) {
             let rank = |slot: &Slot| match slot.stage {
                 Stage::Vacated { .. } => 4,
                 Stage::GivenUp { .. } => 3,
@@ -145,7 +145,7 @@ impl Ledger {
             let slot = &mut self.slots[at];
             // A failure must hold the target, and an operation may yet say why capacity fell.
             let held = matches!(slot.stage, Stage::Failed { .. }) || (left && slot.stage == Stage::Building);
- if slot.asked.is_some() && held {
+            if slot.asked.is_some() && held {
                 slot.counted = false;
             } else {
                 lost += u32::from(left && slot.asked.is_some() && slot.is_shown());

@@ -60,6 +60,10 @@ impl GroupState {
     ) {
         let first = self.observed.is_none();
         let (old_capacity, moved) = (self.summary.capacity, !first && read.differs(&self.summary));
+        // Growth on top of extras opens slots that those extras already fill.
+        let old_gap = old_capacity.saturating_sub(self.count_records(|record| record.fills));
+        let absorbed = self.ledger.count(|slot| slot.counted).saturating_sub(old_gap);
+        let absorbed = if self.summary.model.has_extras { absorbed } else { 0 };
         if read.etag != self.summary.etag {
             self.etag_since = now;
             self.doubt_tombstones();
@@ -74,9 +78,9 @@ impl GroupState {
         if moved || self.summary.busy || (changed && !first) {
             self.stirred = Some(now);
         }
-        let departures = self.recount();
+        let (departures, returned) = self.recount();
         let gap = self.summary.capacity.saturating_sub(self.count_records(|record| record.fills));
-        let written = self.resolve_attempt(gap + arrivals.len() as u32, now);
+        self.resolve_attempt(gap + arrivals.len() as u32, now);
         // Departures first: a VM that has arrived may stand in for one that has left.
         for key in departures {
             self.vacate(&key, now);
@@ -87,8 +91,7 @@ impl GroupState {
                 self.sight(key, &node, link, now);
             }
         }
-        let fell = written.unwrap_or(old_capacity).saturating_sub(self.summary.capacity);
- let lost = self.ledger.match_gap(gap, fell, now);
+        let lost = self.ledger.match_gap(gap, absorbed + returned.saturating_sub(arrivals.len() as u32), now);
         if !first {
             self.note_capacity(old_capacity, lost, now);
         }
@@ -140,17 +143,19 @@ impl GroupState {
         (arrivals, changed)
     }
 
-    /// Works out which VMs fill capacity. Returns those that have just ceased to.
-    fn recount(&mut self) -> Vec<VmKey> {
-        let mut departures = Vec::new();
+    /// Works out which VMs fill capacity. Returns those that have just ceased to, and how many have
+    /// begun to: new VMs, and those whose delete has failed.
+    fn recount(&mut self) -> (Vec<VmKey>, u32) {
+        let (mut departures, mut begun) = (Vec::new(), 0);
         for (key, record) in &mut self.roster {
             let fills = record.exists() && !record.removal.as_ref().is_some_and(|removal| removal.is_deleting());
             if record.fills && !fills {
                 departures.push(key.clone());
             }
+            begun += u32::from(fills && !record.fills);
             record.fills = fills;
         }
-        departures
+        (departures, begun)
     }
 
     fn welcome(&mut self, key: &VmKey, now: Instant) {
@@ -176,10 +181,10 @@ impl GroupState {
         let Some(record) = self.roster.get(key) else { return };
         let by_us = record.removal.is_some();
         // A VM that vanishes before it ever came up is still owed to the autoscaler.
-        // An extra may have been standing in for such a VM; if not, it leaves no gap and no slot.
-        let owed = record.birth.as_ref().filter(|_| !by_us && record.gone.is_some());
-        let extra = self.summary.model.has_extras && !record.established;
-        match owed.and_then(|birth| birth.asked.or(extra.then_some(now))) {
+        // So is a failed one whose replacement was given up, when the delete had gone through after all.
+        let vanished = record.gone.is_some() && !self.summary.model.has_extras;
+        let owed = record.birth.as_ref().filter(|birth| !by_us && (vanished || birth.failed.is_some()));
+        match owed.and_then(|birth| birth.asked) {
             Some(asked) => self.ledger.open(if building { Stage::Building } else { Stage::Awaited }, Some(asked), now),
             None => self.ledger.open(Stage::Vacated { by_us }, None, now),
         }
