@@ -35,8 +35,8 @@ async fn check_names_each_problem_with_its_fix() {
         (|cloud| tag(cloud, "k8s.io_cluster-autoscaler_node-template_taint_a", "x"), &[], true, "taint_a is ignored"),
         (|cloud| cloud.skus.iter_mut().for_each(|sku| sku.restricted = true), &[], false, "is restricted"),
         (|cloud| cloud.skus.clear(), &[], false, "az vm list-skus"),
-        (|cloud| drop(cloud.quotas.insert("cores".into(), 40)), &[], true, "quota allows 10 of the maximum of 100"),
-        (|cloud| drop(cloud.quotas.insert("cores".into(), 2)), &[], false, "ask for more quota"),
+        (|cloud| cloud.quotas = [("cores".into(), 40)].into(), &[], true, "quota allows 10 of the maximum of 100"),
+        (|cloud| cloud.quotas = [("cores".into(), 2)].into(), &[], false, "ask for more quota"),
         (
             |cloud| tag(cloud, "sigs.k8s.io_cluster-api-provider-azure_cluster_a", "owned"),
             &[],

@@ -150,6 +150,17 @@ impl GroupState {
         self.rivals.we_grew(now);
     }
 
+    /// Until then, growth that got no answer may still come to light. A delete would blur its traces.
+    pub(super) fn doubt_ends(&self) -> Option<Instant> {
+        Some(self.attempt.as_ref()?.unsure? + SETTLE)
+    }
+
+    /// The doubt is over, and no read has shown the write.
+    pub(super) fn forget_attempt(&mut self) {
+        self.attempt = None;
+        self.ledger.each_at(Stage::Sent).for_each(|slot| slot.stage = Stage::Queued);
+    }
+
     /// Decides from a read whether a write with no answer was applied. `room` is the capacity
     /// that the VMs we knew of do not fill.
     pub(super) fn resolve_attempt(&mut self, room: u32, now: Instant) {
@@ -160,7 +171,7 @@ impl GroupState {
             // With no operation to poll, only writing it again can tell why a VM stays away.
             self.count_in(&attempt, Stage::Again, now);
         } else if overtaken && attempt.unsure.is_none_or(|since| now >= since + SETTLE) {
-            self.ledger.each_at(Stage::Sent).for_each(|slot| slot.stage = Stage::Queued);
+            self.forget_attempt();
         } else if self.ledger.at(&Stage::Sent) > 0 {
             self.attempt = Some(attempt);
         }

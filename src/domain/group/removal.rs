@@ -133,6 +133,7 @@ impl GroupState {
     pub(super) fn removal_due(&self) -> Option<(Instant, bool)> {
         let waiting = || self.roster.values().filter_map(Record::waiting_removal);
         let due = waiting().map(|(_, at)| at).min()?;
+        let due = self.doubt_ends().map_or(due, |at| due.max(at));
         let after_others = self.newest_removal().map_or(due, |started| due.max(started + DELETE_PATIENCE));
         // Writing capacity would make Azure try the failed VMs once more.
         let first = waiting()
@@ -162,6 +163,7 @@ impl GroupState {
         let batch = due.into_iter().filter(|other| (other.2, other.3, other.4) == (action, reason, alone));
         let keys: Vec<VmKey> = batch.map(|(_, key, ..)| key).take(if alone { 1 } else { usize::MAX }).collect();
         self.each_removal(&keys, |removal| (removal.action, removal.progress) = (action, Progress::Sending));
+        self.forget_attempt();
         if action == Action::Delete {
             self.rivals.expect_fall(keys.len() as u32, now);
             self.raised = None;

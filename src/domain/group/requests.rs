@@ -32,7 +32,7 @@ pub enum Refusal {
     #[error("azscale has just started and cannot tell yet whether {0} has a Node; the next loop will")]
     TooEarly(String),
     #[error("the last attempt to delete {vm} failed: {fault}")]
-    Azure { vm: String, fault: Fault },
+    Azure { vm: String, fault: Box<Fault> },
 }
 
 /// One node of a DeleteNodes call.
@@ -90,7 +90,7 @@ impl GroupState {
         for key in vms.keys() {
             let Some(record) = self.roster.get_mut(*key) else { continue };
             if let Some(fault) = record.refusal.take() {
-                refusal = Some(Refusal::Azure { vm: record.id().to_owned(), fault: *fault });
+                refusal = Some(Refusal::Azure { vm: record.id().to_owned(), fault });
             }
         }
         refusal.map_or(Ok(()), Err)?;

@@ -19,7 +19,8 @@ pub struct Books {
     asked: bool,
     gave_up: bool,
     /// When each VM was last named in DeleteNodes, and as a fake node or not; by host name.
-    named: BTreeMap<String, (Instant, bool)>,
+    /// Ids can be used again, so the serial says which VM had the name then.
+    named: BTreeMap<String, (Instant, bool, Option<u64>)>,
     /// By serial: the VMs that have run a Node, and those that a drain's delete was sent for.
     joined: BTreeSet<u64>,
     drained: BTreeSet<u64>,
@@ -61,8 +62,10 @@ impl History {
         books.asked = true;
         for node in nodes {
             let fake = !node.annotations.is_empty();
-            let host = vms.iter().find(|vm| names(&node.provider_id, vm)).map_or(&node.name, |vm| &vm.host);
-            books.named.insert(host.clone(), (Instant::now(), fake));
+            let vm = vms.iter().find(|vm| names(&node.provider_id, vm));
+            books
+                .named
+                .insert(vm.map_or(&node.name, |vm| &vm.host).clone(), (Instant::now(), fake, vm.map(|vm| vm.serial)));
         }
     }
 
@@ -101,9 +104,11 @@ impl History {
                 && vm.power == Power::Deallocated
                 && cloud.sets[&set].tags.contains_key("azscale-warm-pool");
             match books.named.get(&vm.host) {
-                _ if never_ran => {}
+                named if never_ran && named.is_none_or(|(.., serial)| *serial != Some(vm.serial)) => {}
                 // The autoscaler may put pods on a drained node again after five minutes.
-                Some((at, fake)) if *fake || at.elapsed() < secs(300 + 150) => drop(books.drained.insert(vm.serial)),
+                Some((at, fake, _)) if *fake || never_ran || at.elapsed() < secs(300 + 150) => {
+                    drop(books.drained.insert(vm.serial))
+                }
                 _ => assert!(outdated, "{vm:?} was removed, though the autoscaler did not name it"),
             }
         }
