@@ -89,7 +89,10 @@ impl History {
         let restarted = self.maybe_trouble().await;
         let failed: Vec<String> =
             instances.iter().filter(|one| error(one).is_some()).map(|one| one.id.clone()).collect();
-        for ids in [unregistered, failed].into_iter().filter(|ids| !ids.is_empty()) {
+        // On the strength of an old list, or of an id that it cannot match, it may pick on any instance.
+        let mistaken = self.rng.choice(&instances).filter(|_| !self.mild && self.rng.f64() < self.storm / 4.0);
+        let mistaken = mistaken.map(|one| one.id.clone()).into_iter().collect();
+        for ids in [unregistered, failed, mistaken].into_iter().filter(|ids| !ids.is_empty()) {
             self.delete(id, ids.iter().map(|id| fake(id)).collect(), nodes, restarted).await;
             *self.remembered(id) = Memory { cache: None, scale_up: None, ..std::mem::take(self.remembered(id)) };
         }

@@ -109,6 +109,8 @@ impl History {
         let books = sets.iter().map(|set| (set.name.clone(), Books::new(set.capacity))).collect();
         let sim = Sim::new(sets);
         trouble::choose_azure(&mut sim.cloud(), &mut rng, mild);
+        // A pool's PUT holds every size's count, and only the ETag keeps it from undoing a delete.
+        sim.cloud().quirks.quiet_etag &= !groups.iter().any(|group| group.ends_with("D2s_v5"));
         // Deletes that expire can push a group past its maximum, and then growth is rightly dropped.
         let max = if mild { 99 } else { LARGEST };
         let flags: Vec<String> = groups.iter().map(|name| format!("--nodes=0:{max}:{name}")).collect();
