@@ -122,3 +122,35 @@ fn most_telling(error: &Value) -> Option<Fault> {
     let all: Vec<Fault> = own.chain(nested.filter_map(most_telling)).collect();
     all.into_iter().rev().max_by_key(|fault| (fault.advice, !WRAPPERS.contains(&fault.code.as_str())))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_most_telling_error_decides_in_either_envelope() {
+        let nested = |code: &str| json!({"code": "ResourceOperationFailure", "details": [{"code": "Conflict", "details": [{"code": code}]}]});
+        let plain = |code: &str, message: &str| json!({"code": code, "message": message, "details": null});
+        let cases = [
+            (409, nested("ZonalAllocationFailed"), "ZonalAllocationFailed", SoldOut),
+            (409, nested("RetryableError"), "RetryableError", TakeTurns),
+            (409, nested("Novel"), "Conflict", Retry),
+            (409, plain("OperationNotAllowed", "there's an in progress operation"), "OperationNotAllowed", Reread),
+            (409, plain("OperationNotAllowed", "exceeding approved quota"), "OperationNotAllowed", Partly(None)),
+            (409, plain("OperationNotAllowed", "not on a dedicated host"), "OperationNotAllowed", Report),
+            (400, plain("ReconcileFailed", r#"Code="SubnetIsFull" Message="x""#), "SubnetIsFull", Partly(None)),
+            (412, plain("PreConditionFailed", ""), "PreConditionFailed", Reread),
+            (429, plain("Throttled", ""), "Throttled", Wait(DEFAULT_WAIT)),
+            (502, plain("BadRequest", ""), "BadRequest", Unsure),
+            (403, json!("no JSON object"), "Http403", Report),
+        ];
+        for (status, error, code, advice) in cases {
+            for body in [json!({"error": error}), error] {
+                let fault = from_response(&Response::builder().status(status).body(body.to_string().into()).unwrap());
+                assert_eq!((fault.code.as_str(), fault.advice), (code, advice), "{body}");
+            }
+        }
+    }
+}

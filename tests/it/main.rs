@@ -16,6 +16,7 @@ mod model;
 mod operating;
 mod prices;
 mod quota;
+mod races;
 mod support;
 mod templates;
 mod warm;
