@@ -107,7 +107,7 @@ impl History {
                 named if never_ran && named.is_none_or(|(.., serial)| *serial != Some(vm.serial)) => {}
                 // The autoscaler may put pods on a drained node again after five minutes.
                 Some((at, fake, _)) if *fake || never_ran || at.elapsed() < secs(300 + 150) => {
-                    drop(books.drained.insert(vm.serial))
+                    books.drained.insert(vm.serial);
                 }
                 _ => assert!(outdated, "{vm:?} was removed, though the autoscaler did not name it"),
             }
