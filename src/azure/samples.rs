@@ -132,10 +132,10 @@ fn errors_and_operations() {
         assert_eq!(progress("operation-compute-succeeded"), Progress::Ended(Ok(())));
         for (name, code, advice) in [
             ("operation-compute-failed", "VMExtensionProvisioningError", Advice::Report),
-            ("error-allocation-failed-activitylog", "AllocationFailed", Advice::SoldOut),
+            ("error-allocation-failed-activitylog", "OverconstrainedZonalAllocationRequest", Advice::SoldOut),
         ] {
             let Progress::Ended(Err(fault)) = progress(name) else { panic!("{name} did not fail") };
-            assert!(fault.code.ends_with(code) && fault.advice == advice, "{fault:?}");
+            assert!(fault.code == code && fault.advice == advice, "{fault:?}");
         }
     });
 }
