@@ -31,13 +31,16 @@ async fn a_delete_does_not_make_a_lost_write_look_applied() {
 #[tokio::test(start_paused = true)]
 async fn vms_that_vanish_as_others_arrive_are_not_asked_for_twice() {
     let world = World::new([Set::uniform("pool", 0)]).await;
-    world.cloud().rules.push(Rule::always(&[Call::Resize], Effect::LoseReply));
+
     world.cloud().failures.push(Failure::growth("pool", "InternalExecutionError", Leaves::Vanishing));
     world.cloud().boot_time = secs(30);
     world.increase("pool", 3).await.unwrap();
-    sleep(9).await;
+    sleep(7).await;
+    world.tick().await;
+    // The first three vanish while this write is on its way, so Azure makes all seven.
+    world.cloud().rules.push(Rule::once(&[Call::Resize], Effect::Slow(secs(8))));
     world.increase("pool", 4).await.unwrap();
     world.run(20).await;
-    assert!(world.fired() >= 3);
+    assert_eq!(world.fired(), 2);
     assert_eq!((world.size("pool"), world.target("pool").await), ((7, 7), 7));
 }
