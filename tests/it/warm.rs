@@ -98,3 +98,16 @@ async fn an_ephemeral_disk_or_an_aks_pool_gets_a_clear_refusal() {
         assert_eq!((world.size("pool"), world.count(Call::Deallocate)), ((0, 0), 0));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_node_of_a_vm_that_may_be_starting_is_left_alone() {
+    let world = World::new([warm(Kind::Uniform, 1, "1")]).await;
+    world.cloud().edit("pool", |set| {
+        (set.vms[0].state, set.vms[0].power, set.etag) = (State::Updating, Power::Deallocated, 2);
+    });
+    world.run(6).await;
+    assert_eq!(world.nodes.list().len(), 1);
+    world.cloud().edit("pool", |set| set.vms[0].state = State::Succeeded);
+    world.run(4).await;
+    assert_eq!(world.nodes.list(), []);
+}

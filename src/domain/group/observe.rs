@@ -199,7 +199,8 @@ impl GroupState {
         });
         for record in self.roster.values_mut().filter(|record| record.gone.is_none()) {
             record.established |= within_capacity;
-            let off = record.member.power == Power::Deallocated;
+            // One that is being updated may be starting, and a lagging read would hide that it is up.
+            let off = record.member.power == Power::Deallocated && record.member.phase != Phase::Updating;
             record.off_since = off.then(|| record.off_since.unwrap_or(now));
             if record.member.phase == Phase::Ready
                 && let Some(asked) = record.birth.take().and_then(|birth| birth.asked)
