@@ -257,7 +257,9 @@ impl GroupState {
     pub fn in_transition(&self) -> bool {
         let moving = |record: &Record| {
             let settled = record.state() == State::Running || self.is_parked(record) && !self.is_parking(record);
-            record.gone.is_none() && (!settled || record.wake.is_some() || record.member.power == Power::Deallocating)
+            let switching =
+                matches!(record.member.power, Power::Deallocating | Power::Deallocated) && record.off_since.is_none();
+            record.gone.is_none() && (!settled || record.wake.is_some() || switching)
         };
         self.summary.busy
             || !self.operations.is_empty()
