@@ -146,8 +146,8 @@ impl Group {
 }
 
 impl Inner {
-    /// Whether nothing is happening, and the autoscaler's questions would show it if something did.
-    pub fn is_quiet(&self) -> bool {
-        self.state.observed().is_some() && !self.suspect && !self.state.in_transition() && self.state.is_watched()
+    /// Whether the view is trusted, and the autoscaler's questions would show a change.
+    pub fn is_watched(&self) -> bool {
+        self.state.observed().is_some() && !self.suspect && self.state.is_watched()
     }
 }

@@ -69,8 +69,9 @@ impl Shared {
         for group in self.all() {
             let mut inner = group.lock();
             inner.suspect |= inner.state.begin_round(round);
-            moved |= !inner.is_quiet();
-            if inner.state.in_transition() {
+            let in_transition = inner.state.in_transition();
+            moved |= in_transition || !inner.is_watched();
+            if in_transition {
                 self.quota.usage_changed();
             }
         }

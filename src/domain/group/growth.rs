@@ -155,7 +155,7 @@ impl GroupState {
         Some(self.attempt.as_ref()?.unsure? + SETTLE)
     }
 
-    /// The doubt is over, and no read has shown the write.
+    /// The write was not applied, so its slots wait for the next.
     pub(super) fn forget_attempt(&mut self) {
         self.attempt = None;
         self.ledger.each_at(Stage::Sent).for_each(|slot| slot.stage = Stage::Queued);
@@ -186,7 +186,7 @@ impl GroupState {
         if attempt.unsure.is_some() && !fault.is_lasting() {
             self.attempt = Some(attempt);
         } else {
-            self.ledger.each_at(Stage::Sent).for_each(|slot| slot.stage = Stage::Queued);
+            self.forget_attempt();
         }
         match fault.advice {
             Advice::Partly(share) if slots > 0 => self.shrink_request(slots, share, fault, now),

@@ -72,8 +72,7 @@ impl GroupState {
         };
         self.refresh_after = Some(now + pause);
         // A wait for our own budget is no failure: the read is still wanted.
-        let waiting = fault.unsent && matches!(fault.advice, Advice::Wait(_));
-        self.stale &= waiting;
+        self.stale &= fault.unsent && matches!(fault.advice, Advice::Wait(_));
         self.apply_verdict(now);
     }
 
