@@ -44,3 +44,66 @@ async fn vms_that_vanish_as_others_arrive_are_not_asked_for_twice() {
     assert_eq!(world.fired(), 2);
     assert_eq!((world.size("pool"), world.target("pool").await), ((7, 7), 7));
 }
+
+fn overprovisioned(capacity: u32) -> Set {
+    let mut set = Set::uniform("pool", capacity);
+    set.overprovision = true;
+    set
+}
+
+#[tokio::test(start_paused = true)]
+async fn overprovisioned_vms_do_not_make_a_lost_reply_count_twice() {
+    let world = World::new([overprovisioned(1)]).await;
+    world.cloud().boot_time = secs(80);
+    world.cloud().listing_delay = secs(12);
+    world.increase("pool", 1).await.unwrap();
+    world.run(2).await;
+    world.cloud().rules.push(Rule::once(&[Call::Resize], Effect::LoseReply));
+    world.increase("pool", 1).await.unwrap();
+    for _ in 0..20 {
+        world.run(1).await;
+        assert_eq!(world.target("pool").await, 3);
+    }
+    assert_eq!((world.fired(), world.size("pool")), (1, (3, 3)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_passing_failure_of_an_overprovisioned_set_is_retried_out_of_sight() {
+    let world = World::new([overprovisioned(1)]).await;
+    world.cloud().boot_time = secs(60);
+    world.cloud().failures.push(Failure::growth("pool", "RetryableError", Leaves::Vanishing));
+    world.increase("pool", 3).await.unwrap();
+    for _ in 0..12 {
+        world.run(1).await;
+        assert_eq!((world.target("pool").await, world.failed("pool").await.len()), (4, 0));
+    }
+    assert_eq!((world.fired(), world.size("pool")), (1, (4, 4)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn capacity_that_falls_before_the_list_shows_why_takes_no_growth_with_it() {
+    let world = World::new([Set::uniform("pool", 2)]).await;
+    world.cloud().listing_delay = secs(30);
+    world.cloud().boot_time = secs(40);
+    world.cloud().rules.push(Rule::once(&[Call::Resize], Effect::LoseReply));
+    world.increase("pool", 2).await.unwrap();
+    world.run(1).await;
+    world.cloud().rules.push(Rule::once(&[Call::Delete], Effect::LoseReply));
+    world.cloud().rules.push(Rule { times: 2, ..Rule::once(&[Call::ListSetVms], Effect::Lag(secs(7))) });
+    world.delete("pool", &[world.node("pool", 0)]).await.unwrap();
+    world.run(20).await;
+    assert_eq!((world.fired(), world.size("pool"), world.target("pool").await), (4, (3, 3), 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn vms_that_vanish_after_a_lasting_failure_keep_its_code() {
+    let world = World::new([Set::uniform("pool", 0)]).await;
+    world.cloud().boot_time = secs(60);
+    world.cloud().failures.push(Failure::growth("pool", "ZonalAllocationFailed", Leaves::FailedVms));
+    world.increase("pool", 2).await.unwrap();
+    world.run(3).await;
+    world.cloud().edit("pool", |set| set.vms.clear());
+    world.run(1).await;
+    let codes: Vec<_> = world.failed("pool").await.iter().map(|one| error(one).unwrap().error_code.clone()).collect();
+    assert_eq!(codes, ["ZonalAllocationFailed"; 2]);
+}

@@ -15,7 +15,7 @@ pub struct Attempt {
     from: u32,
     to: u32,
     etag: Option<String>,
-    /// How many slots it carries, and how many tombstones it reuses for them.
+    /// How many slots it carries, and how much unwanted capacity it reuses for them.
     slots: u32,
     reused: u32,
     /// Since when it may have been applied without our knowing.
@@ -57,10 +57,13 @@ impl GroupState {
         }
         let mut due = self.retry.as_ref().map_or(now, |retry| retry.not_before);
         let oldest = oldest.map(|since| self.retry.as_ref().map_or(since, |retry| since.max(retry.not_before)));
-        let patient = oldest.is_none_or(|since| now < since + GROWTH_PATIENCE);
+        // A write can take over the capacity of deleted VMs, but Azure would fill any that is left over.
+        let left_over = self.ledger.at(&Stage::Vacated { by_us: true }) > self.unwritten();
+        let patience = GROWTH_PATIENCE * (1 + u32::from(left_over));
+        let patient = oldest.is_none_or(|since| now < since + patience);
         if patient && self.is_removing() {
             // The end of the delete wakes the planner.
-            return oldest.map(|since| due.max(since + GROWTH_PATIENCE));
+            return oldest.map(|since| due.max(since + patience));
         }
         let unclear = match oldest {
             Some(_) => patient && self.is_capacity_unclear(now),
@@ -79,11 +82,10 @@ impl GroupState {
         let vacated =
             |slot: &Slot| matches!(slot.stage, Stage::Vacated { .. }) && (recent || now < slot.since + SETTLE);
         let overtaken = |attempt: &Attempt| attempt.unsure.is_some() && attempt.etag != self.summary.etag;
-        (recent && self.roster.values().any(|record| record.gone.is_none() && !record.fills))
+        (recent && self.is_any_leaving())
             || (recent && self.surplus() > 0 && !self.extras_expected())
             || self.ledger.slots.iter().any(vacated)
             || self.attempt.as_ref().is_some_and(overtaken)
-            || (recent && self.may_be_removing())
     }
 
     pub(super) fn extras_expected(&self) -> bool {
@@ -99,14 +101,21 @@ impl GroupState {
             self.ledger.each_at(Stage::Queued).take(batch as usize).for_each(|slot| slot.stage = Stage::Sent);
         }
         let (from, slots) = (self.summary.capacity, self.ledger.at(&Stage::Sent));
-        let lasting = |record: &Record| record.exists() && (record.established || !self.extras_expected());
-        let tombstones = self.ledger.count(Slot::is_tombstone);
-        let base = from.saturating_sub(tombstones).max(self.count_records(lasting));
+        let lasting = |record: &Record| {
+            let deleted = record.removal.as_ref().is_some_and(|removal| removal.is_deleted());
+            record.exists() && !deleted && (record.established || !self.extras_expected())
+        };
+        // A VM that is not listed as being deleted may want its unit back.
+        let doubtful = self.count_records(|record| record.exists() && !record.fills());
+        let vacancies = self.ledger.at(&Stage::Vacated { by_us: true }).saturating_sub(doubtful);
+        let base =
+            from.saturating_sub(self.ledger.count(Slot::is_tombstone) + vacancies).max(self.count_records(lasting));
         // Growth never lowers capacity, whatever was given up: only a trim may.
         let to = base.saturating_add(slots).max(from);
         let unsure = self.attempt.take().and_then(|attempt| attempt.unsure);
         let etag = self.summary.etag.clone();
-        self.attempt = Some(Attempt { from, to, etag, slots, reused: tombstones.min(slots), unsure });
+        self.attempt =
+            Some(Attempt { from, to, etag, slots, reused: from.saturating_add(slots).saturating_sub(to), unsure });
         self.rivals.expect_rise(to, now);
         to
     }
@@ -135,7 +144,9 @@ impl GroupState {
 
     fn count_in(&mut self, attempt: &Attempt, stage: Stage, now: Instant) {
         for _ in 0..attempt.reused {
-            self.ledger.close(Slot::is_tombstone);
+            if self.ledger.close(Slot::is_tombstone).is_none() {
+                self.ledger.close(|slot| slot.stage == Stage::Vacated { by_us: true });
+            }
         }
         // Slots that were given up while the write was in flight are in capacity all the same.
         for _ in self.ledger.at(&Stage::Sent)..attempt.slots {
@@ -161,13 +172,13 @@ impl GroupState {
         self.ledger.each_at(Stage::Sent).for_each(|slot| slot.stage = Stage::Queued);
     }
 
-    /// Decides from a read whether a write with no answer was applied. `room` is the capacity
-    /// that the VMs we knew of do not fill.
-    pub(super) fn resolve_attempt(&mut self, room: u32, now: Instant) {
+    /// Decides from a read whether a write with no answer was applied. `unexplained` means that
+    /// capacity holds more than the VMs and slots that we knew of.
+    pub(super) fn resolve_attempt(&mut self, unexplained: bool, now: Instant) {
         let Some(attempt) = self.attempt.take() else { return };
         let overtaken = attempt.etag != self.summary.etag;
         let reached = attempt.to > attempt.from && self.summary.capacity >= attempt.to;
-        if reached || (overtaken && room > self.ledger.count(|slot| slot.counted)) {
+        if reached || (overtaken && unexplained) {
             // With no operation to poll, only writing it again can tell why a VM stays away.
             self.count_in(&attempt, Stage::Again, now);
         } else if overtaken && attempt.unsure.is_none_or(|since| now >= since + SETTLE) {
@@ -303,7 +314,7 @@ impl GroupState {
         let (building, round, calm) = (self.is_building(), self.round, self.calm_since());
         let (refills, idle) = (self.summary.model.refills, self.operations.is_empty() && !self.summary.busy);
         let (mut passing, mut replaced) = (None, Vec::new());
-        for record in self.roster.values_mut().filter(|record| record.fills && record.removal.is_none()) {
+        for record in self.roster.values_mut().filter(|record| record.fills() && record.removal.is_none()) {
             let Some(birth) = &mut record.birth else { continue };
             let Phase::Failed(own) = &record.member.phase else {
                 (birth.failed, birth.error) = (None, None);
@@ -357,7 +368,10 @@ impl GroupState {
     fn is_retried(&self, record: &Record) -> bool {
         let failed =
             |birth: &super::roster::Birth| birth.asked.is_some() && birth.failed.is_some() && birth.error.is_none();
-        self.retry.is_some() && record.fills && record.removal.is_none() && record.birth.as_deref().is_some_and(failed)
+        self.retry.is_some()
+            && record.fills()
+            && record.removal.is_none()
+            && record.birth.as_deref().is_some_and(failed)
     }
 
     fn wants_rewrite(&self, record: &Record) -> bool {

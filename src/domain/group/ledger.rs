@@ -100,8 +100,7 @@ impl Ledger {
         let rank = |slot: &Slot| match slot.stage {
             Stage::Building | Stage::Again | Stage::Awaited => Some(0),
             Stage::Failed { .. } if slot.counted => Some(1),
-            Stage::Sent => Some(2),
-            Stage::GivenUp { .. } => Some(3),
+            Stage::GivenUp { .. } => Some(2),
             _ => None,
         };
         let (_, at) = self.slots.iter().enumerate().filter_map(|(at, slot)| Some((rank(slot)?, at))).min()?;
@@ -119,23 +118,33 @@ impl Ledger {
         }
     }
 
+    /// A VM has left. A fall in capacity that was held against our growth may have been for this.
+    pub fn vacate(&mut self, by_us: bool, now: Instant) {
+        if !self.count_again() {
+            self.open(Stage::Vacated { by_us }, None, now);
+        }
+    }
+
+    /// Puts back into capacity a slot that seemed to have dropped out of it, if there is one.
+    fn count_again(&mut self) -> bool {
+        let dropped_out = self.each_at(Stage::Building).find(|slot| !slot.counted);
+        dropped_out.map(|slot| slot.counted = true).is_some()
+    }
+
     /// Makes the counted slots as many as the `gap` between capacity and members.
     /// Returns how many VMs that the autoscaler was waiting for have left capacity.
-    /// Up to `filled` slots have not left it: VMs that we already knew of have come to fill them.
-    pub fn match_gap(&mut self, gap: u32, filled: u32, now: Instant) -> u32 {
+    pub fn match_gap(&mut self, gap: u32, now: Instant) -> u32 {
         let gap = gap.min(LARGEST_GROUP);
         let counted = self.count(|slot| slot.counted);
         for _ in counted..gap {
-            let dropped_out = |slot: &&mut Slot| !slot.counted && slot.stage == Stage::Building;
-            match self.slots.iter_mut().find(dropped_out) {
-                Some(slot) => slot.counted = true,
-                None => self.open(Stage::Awaited, None, now),
+            if !self.count_again() {
+                self.open(Stage::Awaited, None, now);
             }
         }
         let mut lost = 0;
-        for left in (0..counted.saturating_sub(gap)).rev().map(|nth| nth >= filled) {
+        for _ in gap..counted {
             let rank = |slot: &Slot| match slot.stage {
-                Stage::Vacated { .. } => 4,
+                Stage::Vacated { by_us } => 4 + u8::from(by_us),
                 Stage::GivenUp { .. } => 3,
                 Stage::Failed { .. } => 2,
                 _ => u8::from(slot.asked.is_none()),
@@ -144,11 +153,11 @@ impl Ledger {
             let Some((_, at)) = candidates.map(|(at, slot)| (rank(slot), at)).max() else { break };
             let slot = &mut self.slots[at];
             // A failure must hold the target, and an operation may yet say why capacity fell.
-            let held = matches!(slot.stage, Stage::Failed { .. }) || (left && slot.stage == Stage::Building);
+            let held = matches!(slot.stage, Stage::Failed { .. } | Stage::Building);
             if slot.asked.is_some() && held {
                 slot.counted = false;
             } else {
-                lost += u32::from(left && slot.asked.is_some() && slot.is_shown());
+                lost += u32::from(slot.asked.is_some() && slot.is_shown());
                 self.slots.remove(at);
             }
         }

@@ -17,6 +17,7 @@ mod removal;
 mod requests;
 mod rivals;
 mod roster;
+mod seats;
 pub mod timing;
 mod view;
 mod warm;
@@ -93,8 +94,10 @@ pub struct GroupState {
     /// When the ETag that we hold was new, and when we last raised capacity.
     etag_since: Instant,
     raised: Option<Instant>,
-    /// The ETag that our last resize replaced.
-    replaced: Option<String>,
+    /// When capacity was last seen to fall.
+    fell: Option<Instant>,
+    /// ETags that have been superseded, each with the time until which a read that has it is lagging.
+    past_etags: Vec<(String, Instant)>,
     /// When Azure was last seen doing anything to the group.
     stirred: Option<Instant>,
     born: Instant,
@@ -129,7 +132,8 @@ impl GroupState {
             trim_after: None,
             etag_since: now,
             raised: None,
-            replaced: None,
+            fell: None,
+            past_etags: Vec::new(),
             stirred: None,
             born: now,
             rivals: Rivals::default(),

@@ -103,7 +103,8 @@ impl GroupState {
         self.rivals.write_accepted();
         self.stirred = Some(now);
         if let Some(etag) = accepted.etag.filter(|etag| Some(etag) != self.summary.etag.as_ref()) {
-            (self.replaced, self.etag_since) = (self.summary.etag.replace(etag), now);
+            self.retire_etag(LAG, now);
+            self.summary.etag = Some(etag);
         }
         let Some(operation) = accepted.operation else { return self.ended(&write.work, Ok(()), now) };
         let poll_at = now + poll_pause(accepted.retry_after, Duration::ZERO);

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use super::ledger::{Slot, Stage};
 use super::roster::Record;
 use super::timing::{
-    BATCH, DELETE_EXPIRY, DELETE_PATIENCE, LAG, LONG_PAUSE, SETTLE, TRIM_AFTER_FAILURE, TRIM_AFTER_SILENCE, backoff,
+    BATCH, DELETE_EXPIRY, DELETE_PATIENCE, LAG, LONG_PAUSE, REPLACE_EXPIRY, SETTLE, TRIM_AFTER_FAILURE,
+    TRIM_AFTER_SILENCE, backoff,
 };
 use super::{Event, GroupState};
 use crate::domain::fault::{Advice, Fault};
@@ -87,12 +88,15 @@ impl Removal {
         self.action == Action::Delete && matches!(self.progress, Progress::Accepted | Progress::Done(_))
     }
 
+    pub fn is_deleted(&self) -> bool {
+        self.action == Action::Delete && matches!(self.progress, Progress::Done(_))
+    }
+
     /// A VM that may get pods again must not be deleted long after it was drained.
     fn expiry(&self) -> Option<Instant> {
         let life = match self.reason {
             Reason::Failed => return None,
-            // Growth waits for it.
-            Reason::Replace => DELETE_PATIENCE + SETTLE,
+            Reason::Replace => REPLACE_EXPIRY,
             _ => DELETE_EXPIRY,
         };
         self.is_queued().then(|| self.asked + life)
@@ -117,12 +121,6 @@ impl GroupState {
         let sending =
             |record: &Record| record.removal.as_ref().is_some_and(|removal| removal.progress == Progress::Sending);
         self.count_records(|record| record.waiting_removal().is_some() || sending(record))
-    }
-
-    /// A delete got no clear answer, and a lagging read would not show that it was applied.
-    pub(super) fn may_be_removing(&self) -> bool {
-        let mut removals = self.roster.values().filter_map(Record::waiting_removal);
-        removals.any(|(removal, _)| removal.last.as_ref().is_some_and(|fault| fault.advice == Advice::Unsure))
     }
 
     pub(super) fn is_replacing(&self) -> bool {
@@ -190,10 +188,13 @@ impl GroupState {
         };
         let jitter = self.rng.u64(..);
         for key in keys {
-            let Some(removal) = self.roster.get_mut(key).and_then(|record| record.removal.as_mut()) else { continue };
+            let Some(Record { removal: Some(removal), leaving, .. }) = self.roster.get_mut(key) else { continue };
             // An id that was used again has a removal of its own, or none.
             if removal.is_queued() {
                 continue;
+            }
+            if removal.action == Action::Delete && fault.advice == Advice::Unsure && !fault.unsent {
+                *leaving = Some(now);
             }
             removal.failures += 1;
             // One pause for the whole batch keeps it together.
@@ -205,6 +206,10 @@ impl GroupState {
                 _ if removal.action == Action::Deallocate => removal.may_park = false,
                 _ if keys.len() > 1 => removal.alone = true,
                 _ => hopeless = true,
+            }
+            // Its time is up, but whether it needs a replacement is not known until lag is ruled out.
+            if removal.reason == Reason::Replace && now + pause >= removal.asked + REPLACE_EXPIRY {
+                pause = pause.max(LAG);
             }
             removal.progress = Progress::Queued { not_before: now + pause };
             removal.last = Some(fault.clone());
@@ -233,7 +238,10 @@ impl GroupState {
 
     /// Gives up the removals that have run out of time. Returns when the next one will.
     pub(super) fn expire_removals(&mut self, now: Instant) -> Option<Instant> {
-        let expiry = |record: &Record| record.waiting_removal().and_then(|(removal, _)| removal.expiry());
+        let expiry = |record: &Record| {
+            let in_doubt = |removal: &Removal| removal.reason == Reason::Replace && record.leaving.is_some();
+            record.waiting_removal().filter(|(removal, _)| !in_doubt(removal))?.0.expiry()
+        };
         let mut expired = Vec::new();
         for (key, record) in &self.roster {
             let Some(at) = expiry(record) else { continue };
@@ -254,7 +262,7 @@ impl GroupState {
 
     /// Holds every removal against a fresh list of members.
     pub(super) fn review_removals(&mut self, now: Instant) {
-        let mut spare = self.count_records(|record| record.fills).saturating_sub(self.summary.model.floor);
+        let mut spare = self.count_records(Record::is_staying).saturating_sub(self.summary.model.floor);
         let mut dropped = Vec::new();
         for (key, record) in self.roster.iter_mut().filter(|(_, record)| record.exists()) {
             let Some(removal) = &mut record.removal else { continue };

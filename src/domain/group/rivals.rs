@@ -72,8 +72,11 @@ impl GroupState {
         let to = self.summary.capacity;
         let failed = self.verdict.as_ref().is_some_and(|fault| fault.advice != Advice::Unsure);
         let rolled_back = (to < from && failed) || (lost > 0 && self.summary.failed);
-        if from == to || rolled_back || self.rivals.explains(from, to, now) {
+        if rolled_back || (from != to && self.rivals.explains(from, to, now)) {
             return self.taken_back(lost, now);
+        }
+        if from == to {
+            return;
         }
         self.events.push(Event::OutsideChange { from, to });
         let rose = to > from;

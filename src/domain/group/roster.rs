@@ -14,12 +14,16 @@ pub struct Record {
     pub member: Member,
     /// When Azure stopped listing it.
     pub gone: Option<Instant>,
-    /// It filled a unit of capacity at the last observation.
-    pub fills: bool,
+    pub seat: Seat,
+    /// When it left a vacancy, or a delete of it got no clear answer. If it stays, its unit is its own again.
+    pub leaving: Option<Instant>,
+
     /// It has been seen within capacity, so it is no overprovisioned or surge VM.
     pub established: bool,
     /// `Some` from when we see it being created until it is ready or has a Node.
     pub birth: Option<Box<Birth>>,
+    /// It was asked for and has a Node, but is not up yet. The Node may be an earlier VM's with its id.
+    pub owed: bool,
     /// `Some` for ever once it has had a Node.
     pub node: Option<Sighting>,
     pub removal: Option<Box<Removal>>,
@@ -30,6 +34,16 @@ pub struct Record {
     pub off_since: Option<Instant>,
     /// After a start or a Node removal has failed, neither is tried until then.
     pub rest_until: Option<Instant>,
+}
+
+/// A VM's place in capacity at the last observation.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Seat {
+    Held,
+    /// It is overprovisioned or a surge VM, or was listed before the capacity that it fills.
+    Spare,
+    /// It has left, or is leaving.
+    Out,
 }
 
 #[derive(Default)]
@@ -71,9 +85,11 @@ impl Record {
         Self {
             member,
             gone: None,
-            fills: false,
+            seat: Seat::Out,
+            leaving: None,
             established: false,
             birth: None,
+            owed: false,
             node: None,
             removal: None,
             refusal: None,
@@ -90,6 +106,16 @@ impl Record {
     /// Azure lists it, and not as being deleted.
     pub fn exists(&self) -> bool {
         self.gone.is_none() && self.member.phase != Phase::Deleting
+    }
+
+    /// It exists, and Azure has taken on no delete of it.
+    pub fn is_staying(&self) -> bool {
+        self.exists() && !self.removal.as_ref().is_some_and(|removal| removal.is_deleting())
+    }
+
+    /// It needs a unit of capacity.
+    pub fn fills(&self) -> bool {
+        self.seat != Seat::Out
     }
 
     /// Its Node, if the autoscaler asked about that in this loop or the one before.
@@ -118,9 +144,11 @@ impl GroupState {
             }
         }
         if let Some(asked) = record.birth.take().and_then(|birth| birth.asked) {
+            record.owed = true;
             self.events.push(Event::Provisioned(now - asked));
         }
-        if record.removal.as_ref().is_some_and(|removal| removal.is_queued() && removal.reason.assumes_no_node()) {
+        let unsent = record.removal.as_ref().filter(|removal| removal.is_queued() && record.exists());
+        if unsent.is_some_and(|removal| removal.reason.assumes_no_node()) {
             self.drop_removal(key, "its Node has registered".into(), None);
         }
         // A Node left behind by its VM would count in the group, and hide a VM that is on its way.

@@ -15,12 +15,14 @@ pub const BATCH: Duration = Duration::from_millis(250);
 /// A few tries and minutes: well inside the autoscaler's 15 minutes for a node to arrive.
 pub const RETRY_TRIES: u32 = 6;
 pub const RETRY_TIME: Duration = secs(300);
-/// Growth waits this long at most for deletes to end, since they leave capacity ambiguous.
+/// Growth waits this long, or twice as long, for deletes to end, since they leave capacity ambiguous.
 pub const GROWTH_PATIENCE: Duration = secs(120);
 /// A delete waits this long at most for the one before it, which Azure may not let it overlap.
 pub const DELETE_PATIENCE: Duration = secs(60);
 /// The autoscaler may use a drained node again after five minutes. We give up well before.
 pub const DELETE_EXPIRY: Duration = secs(180);
+/// Growth waits for the delete of a failed VM that it replaces, so that is given up sooner.
+pub const REPLACE_EXPIRY: Duration = DELETE_PATIENCE.saturating_add(SETTLE);
 /// Calm needed before a trim: short where an operation said that the VMs failed, else long.
 pub const TRIM_AFTER_FAILURE: Duration = secs(20);
 pub const TRIM_AFTER_SILENCE: Duration = secs(120);

@@ -84,20 +84,16 @@ impl GroupState {
     }
 
     pub(super) fn shown_records(&self) -> impl Iterator<Item = &Record> {
-        let mut extras = if self.summary.model.has_extras { self.surplus() } else { 0 };
+        // The VMs of a write that got no answer can be listed before its capacity is.
+        let mut extras = if self.summary.model.has_extras || self.attempt.is_some() { self.surplus() } else { 0 };
         self.roster.values().filter(move |record| {
             if record.gone.is_some() || self.is_parked(record) || self.is_abandoned(record) {
                 return false;
             }
-            let extra = extras > 0 && record.fills && !record.established && record.node.is_none();
+            let extra = extras > 0 && record.fills() && !record.established && record.node.is_none();
             extras -= u32::from(extra);
             !extra
         })
-    }
-
-    /// How many more VMs there are than capacity.
-    pub(super) fn surplus(&self) -> u32 {
-        self.count_records(|record| record.fills).saturating_sub(self.summary.capacity)
     }
 
     pub(super) fn count_records(&self, test: impl Fn(&Record) -> bool) -> u32 {

@@ -14,7 +14,8 @@ pub struct Books {
     /// The VMs at the start, and all that the autoscaler has asked for.
     granted: i32,
     pub others_added: i32,
-    pub evictions: i32,
+    /// By serial: failed creations that an eviction has since made to look like parked VMs.
+    pub stillborn: BTreeSet<u64>,
     /// The autoscaler has asked for some write, and has given up on some VM.
     asked: bool,
     gave_up: bool,
@@ -24,6 +25,10 @@ pub struct Books {
     /// By serial: the VMs that have run a Node, and those that a drain's delete was sent for.
     joined: BTreeSet<u64>,
     drained: BTreeSet<u64>,
+    /// Named while they were being created, through the Node of an earlier VM with the same id.
+    mistaken: BTreeSet<u64>,
+    /// By host name: the last VM that had it, while that VM has not come up.
+    unborn: BTreeMap<String, u64>,
 }
 
 impl Books {
@@ -46,6 +51,11 @@ fn names(id: &str, vm: &Vm) -> bool {
     rest.eq_ignore_ascii_case(if scheme == "k3s" { &vm.host } else { &vm.id })
 }
 
+pub fn never_ran(vm: &Vm) -> bool {
+    // A delete that is going to fail shows it as being updated.
+    matches!(vm.state, State::Failed(_) | State::Updating) && vm.power == Power::None
+}
+
 impl History {
     pub(super) fn note_nodes(&mut self, nodes: &[ExternalGrpcNode]) {
         let cloud = self.world.sim.cloud();
@@ -63,6 +73,7 @@ impl History {
         for node in nodes {
             let fake = !node.annotations.is_empty();
             let vm = vms.iter().find(|vm| names(&node.provider_id, vm));
+            books.mistaken.extend(books.unborn.get(&node.name));
             books
                 .named
                 .insert(vm.map_or(&node.name, |vm| &vm.host).clone(), (Instant::now(), fake, vm.map(|vm| vm.serial)));
@@ -99,7 +110,7 @@ impl History {
         for Removed { set, vm, cause } in std::mem::take(&mut cloud.removed) {
             let books = self.books.get_mut(&set).unwrap();
             assert_ne!(cause, Cause::Victim, "a write of ours made Azure pick {} as a victim", vm.host);
-            let never_ran = matches!(vm.state, State::Failed(_)) && vm.power == Power::None;
+            let never_ran = never_ran(&vm) || books.stillborn.contains(&vm.serial);
             let outdated = vm.outdated
                 && vm.power == Power::Deallocated
                 && cloud.sets[&set].tags.contains_key("azscale-warm-pool");
@@ -110,6 +121,14 @@ impl History {
                     books.drained.insert(vm.serial);
                 }
                 _ => assert!(outdated, "{vm:?} was removed, though the autoscaler did not name it"),
+            }
+        }
+        for (id, books) in &mut self.books {
+            for vm in &cloud.sets[id].vms {
+                match vm.power {
+                    Power::None => books.unborn.insert(vm.host.clone(), vm.serial),
+                    _ => books.unborn.remove(&vm.host),
+                };
             }
         }
         for write in cloud.log.drain(..).filter(|logged| logged.call.is_write()) {
@@ -184,7 +203,13 @@ impl History {
             // A parked VM can be drained more than once, so these books cannot count its drains.
             if self.mild && !books.gave_up && self.world.cloud().sets[id].tags.is_empty() {
                 let drained = books.drained.iter().filter(|serial| !up(serial)).count() as i32;
-                assert_eq!(running, granted - drained, "{id} does not have what was asked for");
+                // One of these that vanished by itself is rightly not replaced, if azscale had listed it.
+                let doubtful = books.mistaken.difference(&books.drained).filter(|serial| !up(serial)).count() as i32;
+                let expected = granted - drained - doubtful..=granted - drained;
+                assert!(
+                    expected.contains(&running),
+                    "{id} does not have what was asked for: {running}, not {expected:?}"
+                );
             }
         }
     }

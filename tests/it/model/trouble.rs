@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::History;
+use super::promises::never_ran;
 use crate::support::*;
 
 const READS: [Call; 8] = [
@@ -148,7 +149,7 @@ impl History {
             }
             _ => {
                 cloud.evict(group, &vm.handle);
-                self.books.get_mut(group).unwrap().evictions += 1;
+                self.books.get_mut(group).unwrap().stillborn.extend(never_ran(&vm).then_some(vm.serial));
                 "is evicted"
             }
         };
