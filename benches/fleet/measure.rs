@@ -100,24 +100,48 @@ impl Fleet {
         total
     }
 
-    fn about_server(&self, file: &str) -> String {
-        std::fs::read_to_string(format!("/proc/{}/{file}", self.server.id().unwrap())).unwrap()
-    }
-
     /// CPU time in milliseconds, calls to Resource Manager, and VM records.
     fn counters(&self) -> [f64; 3] {
-        let stat = self.about_server("stat");
-        // User and system time, in hundredths of a second.
-        let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
         let cloud = self.sim.cloud();
         let calls =
             cloud.calls.iter().filter(|(call, _)| !matches!(call, Call::Token | Call::Prices)).map(|(_, count)| count);
-        [
-            ticks.map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum(),
-            calls.sum::<u64>() as f64,
-            cloud.vm_records as f64,
-        ]
+        [cpu_ms(&self.server), calls.sum::<u64>() as f64, cloud.vm_records as f64]
     }
+}
+
+/// The server of [`crate::floor`].
+pub struct Empty {
+    server: Child,
+    client: CloudProviderClient<Channel>,
+}
+
+impl Empty {
+    pub async fn start() -> Self {
+        let address = free_address();
+        let mut command = tokio::process::Command::new(std::env::current_exe().unwrap());
+        let server = command.args(["--floor", &address]).kill_on_drop(true).spawn().unwrap();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        Self { server, client: CloudProviderClient::connect(format!("http://{address}")).await.unwrap() }
+    }
+
+    /// As many calls as a loop makes of that fleet.
+    async fn autoscaler_loop(&mut self, like: &Fleet) {
+        let calls = 2 + like.nodes.len() + 2 * like.sim.cloud().sets.len();
+        for node in like.nodes.iter().cycle().take(calls) {
+            self.client.node_group_for_node(NodeGroupForNodeRequest { node: Some(node.clone()) }).await.unwrap();
+        }
+    }
+}
+
+fn about(process: &Child, file: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{}/{file}", process.id().unwrap())).unwrap()
+}
+
+fn cpu_ms(process: &Child) -> f64 {
+    let stat = about(process, "stat");
+    // User and system time, in hundredths of a second.
+    let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
 }
 
 /// With the labels that a kubelet and the cloud provider put on every Node.
@@ -141,7 +165,8 @@ fn nodes(sim: &Sim) -> Vec<ExternalGrpcNode> {
     .collect()
 }
 
-pub async fn run(fleets: &mut [Fleet], warm_up: u32, loops: u32) -> Vec<Figures> {
+/// Returns the figures of each fleet, and the CPU time of the empty server for one loop.
+pub async fn run(fleets: &mut [Fleet], empty: &mut Empty, warm_up: u32, loops: u32) -> (Vec<Figures>, f64) {
     let mut clock = tokio::time::interval(LOOP);
     clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let (mut before, mut began) = (Vec::new(), Instant::now());
@@ -149,6 +174,9 @@ pub async fn run(fleets: &mut [Fleet], warm_up: u32, loops: u32) -> Vec<Figures>
         clock.tick().await;
         if at == warm_up {
             (before, began) = (fleets.iter().map(Fleet::counters).collect(), Instant::now());
+        }
+        if at >= warm_up {
+            empty.autoscaler_loop(&fleets[0]).await;
         }
         for fleet in fleets.iter_mut() {
             let began = Instant::now();
@@ -181,9 +209,9 @@ pub async fn run(fleets: &mut [Fleet], warm_up: u32, loops: u32) -> Vec<Figures>
         }
     }
     let finish = |fleet: &Fleet| {
-        let status = fleet.about_server("status");
+        let status = about(&fleet.server, "status");
         let peak_kib: f64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
         Figures { peak_mib: peak_kib / 1024.0, throttled: fleet.sim.cloud().throttled as f64, ..fleet.figures.clone() }
     };
-    fleets.iter().map(finish).collect()
+    (fleets.iter().map(finish).collect(), cpu_ms(&empty.server) / f64::from(loops))
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use prometheus_client::registry::Registry;
-use tonic::service::Routes;
 use url::Url;
 
 use super::flags::Flags;
@@ -13,6 +12,7 @@ use crate::azure::transport::{self, Transport};
 use crate::backend::Cluster;
 use crate::config::{Config, Env, groups};
 use crate::fleet::{Fleet, Setup};
+use crate::grpc::Front;
 use crate::grpc::tls::Tls;
 use crate::kubernetes::Kubernetes;
 
@@ -37,7 +37,7 @@ impl World {
 #[derive(Clone)]
 pub struct App {
     pub fleet: Arc<Fleet>,
-    pub routes: Routes,
+    pub grpc: Arc<Front>,
     pub registry: Arc<Registry>,
     /// Settings that have no effect here, and settings that look like mistakes.
     pub notes: Vec<String>,
@@ -47,7 +47,7 @@ pub struct App {
 impl App {
     pub async fn new(flags: &Flags, world: World) -> anyhow::Result<Self> {
         let selection = groups::selection(&flags.nodes, &flags.node_group_auto_discovery)?;
-        let ids = selection.explicit.iter().map(|spec| spec.id.clone());
+        let ids = selection.explicit.values().map(|spec| spec.id.clone());
         let vm_pools: Vec<String> = ids.filter(|id| id.contains('/')).collect();
         let config = Config::load(flags.cloud_config.as_deref(), &world.env, !vm_pools.is_empty())?;
         let prices = prices_url(flags.prices_url.as_deref().or(config.cloud.prices))?;
@@ -64,8 +64,8 @@ impl App {
             quota_aware: !flags.ignore_quota,
         }));
         fleet.register(&mut registry);
-        let routes = crate::grpc::routes(fleet.clone(), &mut registry).await?;
-        Ok(Self { fleet, routes, registry: Arc::new(registry), notes: config.notes, warnings: config.warnings })
+        let grpc = Arc::new(crate::grpc::services(fleet.clone(), &mut registry).await?);
+        Ok(Self { fleet, grpc, registry: Arc::new(registry), notes: config.notes, warnings: config.warnings })
     }
 
     pub fn log_settings(&self) {

@@ -50,7 +50,14 @@ impl Rig {
     }
 
     pub fn client(&self) -> CloudProviderClient<Routes> {
-        CloudProviderClient::new(self.0.routes.clone())
+        CloudProviderClient::new(self.routes())
+    }
+
+    /// The gRPC port, without its socket.
+    pub fn routes(&self) -> Routes {
+        let front = self.0.grpc.clone();
+        let answer = async move |request: axum::extract::Request| front.answer(request).await;
+        axum::Router::new().fallback(answer).into()
     }
 
     /// A GET of the HTTP port.

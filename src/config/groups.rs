@@ -9,10 +9,9 @@ pub fn selection(nodes: &[String], discovery: &[String]) -> Result<Selection, Co
     let mut selection = Selection::default();
     for text in nodes {
         let spec = spec(text.trim()).map_err(|why| format!("--nodes={text}: {why}"))?;
-        if selection.explicit.iter().any(|other| other.id.to_lowercase() == spec.id.to_lowercase()) {
-            Err(format!("--nodes={text}: {} is named twice; keep one", spec.id))?;
+        if let Some(other) = selection.explicit.insert(spec.id.to_lowercase(), spec) {
+            Err(format!("--nodes={text}: {} is named twice; keep one", other.id))?;
         }
-        selection.explicit.push(spec);
     }
     for text in discovery {
         let all = selection.discovery.get_or_insert_default();

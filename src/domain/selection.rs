@@ -1,11 +1,14 @@
 //! Which of Azure's groups are ours to scale, and within what bounds.
 
+use std::collections::BTreeMap;
+
 use super::model::Tags;
 use super::settings::Spec;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
-    pub explicit: Vec<Spec>,
+    /// By name in lower case.
+    pub explicit: BTreeMap<String, Spec>,
     pub discovery: Option<Discovery>,
 }
 
@@ -20,7 +23,7 @@ pub struct Discovery {
 impl Selection {
     /// `None` for a group that is not ours; an error for one that is, but has no usable bounds.
     pub fn select(&self, name: &str, tags: &Tags) -> Option<Result<Spec, String>> {
-        if let Some(spec) = self.explicit.iter().find(|spec| spec.id.to_lowercase() == name.to_lowercase()) {
+        if let Some(spec) = self.explicit.get(&name.to_lowercase()) {
             return Some(Ok(spec.clone()));
         }
         let discovery = self.discovery.as_ref()?;

@@ -123,8 +123,10 @@ impl Shared {
     fn take_list(self: &Arc<Self>, entries: Vec<Listed>, began: Instant) {
         let mut unlisted = self.groups.lock().clone();
         let (mut left_out, mut names, mut moved) = (BTreeMap::new(), Vec::new(), false);
+        let mut missing = self.setup.selection.explicit.clone();
         for Listed { name, tags, summary } in entries {
             let key = name.to_lowercase();
+            missing.remove(&key);
             match (self.setup.selection.select(&name, &tags), summary) {
                 (None, _) => {}
                 (Some(Err(why)), _) => drop(left_out.insert(name.clone(), why)),
@@ -144,9 +146,7 @@ impl Shared {
             names.push(name);
         }
         unlisted.values().for_each(|group| group.lock().leaving = true);
-        let missing = |spec: &&Spec| !names.iter().any(|name| name.to_lowercase() == spec.id.to_lowercase());
-        let missing: Vec<&Spec> = self.setup.selection.explicit.iter().filter(missing).collect();
-        for spec in &missing {
+        for spec in missing.values() {
             let why = format!("it is not among {}; it joins when it is created", self.setup.backend.scope());
             left_out.insert(spec.id.clone(), why);
         }

@@ -73,7 +73,7 @@ impl Shared {
             let listing = self.listing.lock();
             let mut left_out = listing.left_out.clone();
             if listing.listed.is_none() {
-                let unlisted = self.setup.selection.explicit.iter();
+                let unlisted = self.setup.selection.explicit.values();
                 left_out.extend(unlisted.map(|spec| (spec.id.clone(), "the groups have not been listed yet".into())));
             }
             let list_error = listing.error.as_ref().map(ToString::to_string);

@@ -4,6 +4,7 @@ mod objects;
 mod options;
 pub mod server;
 mod service;
+mod shortcut;
 pub mod tls;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use tonic::service::Routes;
 
 use crate::fleet::Fleet;
 use proto::cloud_provider_server::CloudProviderServer;
+pub use shortcut::Front;
 
 #[allow(missing_docs, clippy::enum_variant_names)]
 pub mod proto {
@@ -24,8 +26,8 @@ const MESSAGE_LIMIT: usize = 4 << 20;
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// The provider, health and reflection services.
-pub async fn routes(fleet: Arc<Fleet>, registry: &mut Registry) -> Result<Routes, tonic_reflection::server::Error> {
-    let provider = CloudProviderServer::new(service::Provider::new(fleet, registry));
+pub async fn services(fleet: Arc<Fleet>, registry: &mut Registry) -> Result<Front, tonic_reflection::server::Error> {
+    let provider = Arc::new(service::Provider::new(fleet, registry));
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<CloudProviderServer<service::Provider>>().await;
     let reflection = || {
@@ -33,9 +35,9 @@ pub async fn routes(fleet: Arc<Fleet>, registry: &mut Registry) -> Result<Routes
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(provider.max_decoding_message_size(MESSAGE_LIMIT))
+    let routes = Routes::new(CloudProviderServer::from_arc(provider.clone()).max_decoding_message_size(MESSAGE_LIMIT))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
-    Ok(routes.prepare())
+    Ok(Front { provider, routes: routes.prepare() })
 }

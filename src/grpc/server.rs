@@ -1,5 +1,6 @@
 //! Listening, and the limits that keep one bad client from disturbing another.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
@@ -17,9 +18,9 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tonic::Status;
-use tonic::service::Routes;
-use tower::{BoxError, ServiceExt};
+use tower::BoxError;
 
+use super::Front;
 use super::tls::Tls;
 
 const MOST_CONNECTIONS: usize = 128;
@@ -148,10 +149,10 @@ impl Drop for Listener {
 }
 
 /// Serves until `stop`, and then lets the calls in progress end.
-pub async fn serve(listener: Listener, tls: Option<Tls>, routes: Routes, stop: impl Future<Output = ()>) {
+pub async fn serve(listener: Listener, tls: Option<Tls>, front: Arc<Front>, stop: impl Future<Output = ()>) {
     let (graceful, tls) = (GracefulShutdown::new(), tls.map(Arc::new));
     tokio::select! {
-        () = listener.run(|stream| connection(stream, tls.clone(), routes.clone(), graceful.watcher())) => {}
+        () = listener.run(|stream| connection(stream, tls.clone(), front.clone(), graceful.watcher())) => {}
         () = stop => {}
     }
     drop(timeout(CALL_TIME, graceful.shutdown()).await);
@@ -160,17 +161,21 @@ pub async fn serve(listener: Listener, tls: Option<Tls>, routes: Routes, stop: i
 async fn connection(
     stream: Box<dyn Stream>,
     tls: Option<Arc<Tls>>,
-    routes: Routes,
+    front: Arc<Front>,
     watcher: Watcher,
 ) -> Result<(), BoxError> {
     let (reader, writer) = tokio::io::split(timeout(HANDSHAKE_TIME, handshake(stream, tls)).await??);
     let stream = tokio::io::join(PREFACE.chain(reader), writer);
     let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
-        let reply = timeout(CALL_TIME, routes.clone().oneshot(request));
-        async { reply.await.unwrap_or_else(|_| Ok(Status::deadline_exceeded("the request took too long").into_http())) }
+        let front = front.clone();
+        async move {
+            let late = |_| Status::deadline_exceeded("the request took too long").into_http();
+            Ok::<_, Infallible>(timeout(CALL_TIME, front.answer(request)).await.unwrap_or_else(late))
+        }
     });
     let served = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
+        .auto_date_header(false)
         .max_concurrent_streams(MOST_CALLS)
         .keep_alive_interval(PING_INTERVAL)
         .serve_connection(TokioIo::new(stream), service);

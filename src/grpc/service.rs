@@ -18,7 +18,7 @@ use crate::domain::id::NodeRef;
 use crate::domain::template::labels::{ACCELERATOR, GPU_TYPES};
 use crate::fleet::{Fleet, GROUP_ANNOTATION, Offer, RequestError};
 
-const FAKE_NODE: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
+pub(super) const FAKE_NODE: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
 const OUT_OF_RESOURCES: i32 = 1;
 const OTHER_ERROR: i32 = 99;
 
@@ -28,6 +28,8 @@ type Latency = Family<[(&'static str, &'static str); 2], Histogram, fn() -> Hist
 pub struct Provider {
     fleet: Arc<Fleet>,
     latency: Latency,
+    /// The series of NodeGroupForNode, which never fails.
+    lookups: Histogram,
     losses: options::Losses,
 }
 
@@ -35,7 +37,15 @@ impl Provider {
     pub fn new(fleet: Arc<Fleet>, registry: &mut Registry) -> Self {
         let latency = Latency::new_with_constructor(|| Histogram::new([0.001, 0.01, 0.1, 0.5, 1.0, 2.5, 5.0]));
         registry.register("rpc_duration_seconds", "Time to answer the autoscaler", latency.clone());
-        Self { fleet, latency, losses: options::Losses::default() }
+        let lookups = latency.get_or_create(&[("method", "NodeGroupForNode"), ("code", code_name(Code::Ok))]).clone();
+        Self { fleet, latency, lookups, losses: options::Losses::default() }
+    }
+
+    pub(super) fn group_for_node(&self, node: Option<NodeRef>) -> NodeGroupForNodeResponse {
+        let began = Instant::now();
+        let offer = node.and_then(|node| self.fleet.group_for_node(&node));
+        self.lookups.observe(began.elapsed().as_secs_f64());
+        NodeGroupForNodeResponse { node_group: Some(offer.as_deref().map(node_group).unwrap_or_default()) }
     }
 
     async fn answer<T>(&self, method: &'static str, work: impl Future<Output = Result<T, Status>>) -> Reply<T> {
@@ -66,11 +76,7 @@ impl CloudProvider for Provider {
     }
 
     async fn node_group_for_node(&self, request: Request<NodeGroupForNodeRequest>) -> Reply<NodeGroupForNodeResponse> {
-        self.answer("NodeGroupForNode", async {
-            let offer = request.into_inner().node.and_then(|node| self.fleet.group_for_node(&node_ref(node)));
-            Ok(NodeGroupForNodeResponse { node_group: Some(offer.as_deref().map(node_group).unwrap_or_default()) })
-        })
-        .await
+        Ok(Response::new(self.group_for_node(request.into_inner().node.map(node_ref))))
     }
 
     async fn node_group_target_size(
@@ -245,9 +251,12 @@ fn node_group(offer: &Offer) -> NodeGroup {
 }
 
 fn node_ref(node: ExternalGrpcNode) -> NodeRef {
+    node_ref_from(node.provider_id, node.name, node.annotations.contains_key(FAKE_NODE))
+}
+
+pub(super) fn node_ref_from(provider_id: String, name: String, marked_fake: bool) -> NodeRef {
     // A Node's name cannot hold a provider ID, so this knows a fake node that lacks the annotation.
-    let fake = node.annotations.contains_key(FAKE_NODE) || node.name.contains("://");
-    NodeRef { provider_id: node.provider_id, name: node.name, fake }
+    NodeRef { provider_id, fake: marked_fake || name.contains("://"), name }
 }
 
 fn instance(instance: group::Instance) -> Instance {

@@ -133,6 +133,30 @@ async fn garbage_oversized_and_stalled_clients_are_refused_and_disturb_nobody() 
     }
 }
 
+#[tokio::test]
+async fn connections_over_the_limit_are_closed_and_reflection_names_the_service() {
+    use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
+    use tonic_reflection::pb::v1::{ServerReflectionRequest, server_reflection_request::MessageRequest};
+
+    let ((_, site), address) = (site().await, free_address());
+    let _server = serve(&site, &address, &[]).await;
+    let request = ServerReflectionRequest {
+        message_request: Some(MessageRequest::ListServices(String::new())),
+        ..Default::default()
+    };
+    let mut reflection = ServerReflectionClient::new(connect(format!("http://{address}")).await);
+    let mut replies = reflection.server_reflection_info(futures::stream::iter([request])).await.unwrap().into_inner();
+    assert_has(&format!("{:?}", replies.message().await.unwrap()), "externalgrpc.CloudProvider");
+
+    let mut held = Vec::new();
+    for connection in 2..=129 {
+        let mut stream = TcpStream::connect(&address).await.unwrap();
+        stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
+        assert_eq!(stream.read(&mut [0]).await.is_ok_and(|count| count > 0), connection <= 128);
+        held.push(stream);
+    }
+}
+
 /// Whether the server goes on to speak HTTP/2 with this client.
 #[allow(deprecated)]
 async fn is_let_in(address: &str, trusted: &Authority, signer: Option<&Authority>) -> bool {

@@ -20,3 +20,4 @@ mod races;
 mod support;
 mod templates;
 mod warm;
+mod wire;
