@@ -5,6 +5,7 @@ mod floor;
 mod measure;
 #[path = "../../tests/it/support/process.rs"]
 mod process;
+mod wire;
 
 use std::path::PathBuf;
 

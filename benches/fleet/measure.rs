@@ -8,9 +8,9 @@ use azscale::internal::proto::*;
 use azscale::internal::sim::{Call, Eviction, Set, Sim};
 use prost::Message;
 use tokio::process::Child;
-use tonic::transport::Channel;
 
 use crate::process::{Site, free_address};
+use crate::wire::{self, Wire};
 
 const LOOP: Duration = Duration::from_secs(10);
 /// An eviction that takes longer is reported as this many loops.
@@ -33,7 +33,7 @@ pub struct Fleet {
     sim: Sim,
     site: Site,
     server: Child,
-    client: CloudProviderClient<Channel>,
+    client: CloudProviderClient<Wire>,
     nodes: Vec<ExternalGrpcNode>,
     figures: Figures,
 }
@@ -57,7 +57,7 @@ impl Fleet {
         let began = Instant::now();
         let server = site.spawn("server", &mut command);
         let client =
-            site.until("the port", async || CloudProviderClient::connect(format!("http://{address}")).await.ok()).await;
+            site.until("the port", async || wire::connect(&address).await.map(CloudProviderClient::new)).await;
         let mut fleet =
             Self { nodes: nodes(&sim), sim, server, client: client.clone(), figures: Figures::default(), site };
         let served = async || {
@@ -112,7 +112,7 @@ impl Fleet {
 /// The server of [`crate::floor`].
 pub struct Empty {
     server: Child,
-    client: CloudProviderClient<Channel>,
+    client: CloudProviderClient<Wire>,
 }
 
 impl Empty {
@@ -121,7 +121,7 @@ impl Empty {
         let mut command = tokio::process::Command::new(std::env::current_exe().unwrap());
         let server = command.args(["--floor", &address]).kill_on_drop(true).spawn().unwrap();
         tokio::time::sleep(Duration::from_secs(1)).await;
-        Self { server, client: CloudProviderClient::connect(format!("http://{address}")).await.unwrap() }
+        Self { server, client: CloudProviderClient::new(wire::connect(&address).await.unwrap()) }
     }
 
     /// As many calls as a loop makes of that fleet.

@@ -1,5 +1,6 @@
 //! The only module that knows protobuf: the autoscaler's service, and the server that carries it.
 
+mod connection;
 mod objects;
 mod options;
 pub mod server;

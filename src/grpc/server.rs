@@ -1,6 +1,5 @@
 //! Listening, and the limits that keep one bad client from disturbing another.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
@@ -9,28 +8,18 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::body::Incoming;
-use hyper::server::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::graceful::{GracefulShutdown, Watcher};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use hyper_util::server::graceful::GracefulShutdown;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use tonic::Status;
 use tower::BoxError;
 
 use super::Front;
+use super::connection::{self, CALL_TIME};
 use super::tls::Tls;
 
 const MOST_CONNECTIONS: usize = 128;
-/// On each connection. A gRPC client queues the calls beyond it.
-const MOST_CALLS: u32 = 128;
-/// For a new client to speak HTTP/2, and for a call to arrive whole and be answered.
-const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
-const CALL_TIME: Duration = Duration::from_secs(4);
-const PING_INTERVAL: Duration = Duration::from_secs(20);
-const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Address {
@@ -152,48 +141,8 @@ impl Drop for Listener {
 pub async fn serve(listener: Listener, tls: Option<Tls>, front: Arc<Front>, stop: impl Future<Output = ()>) {
     let (graceful, tls) = (GracefulShutdown::new(), tls.map(Arc::new));
     tokio::select! {
-        () = listener.run(|stream| connection(stream, tls.clone(), front.clone(), graceful.watcher())) => {}
+        () = listener.run(|stream| connection::serve(stream, tls.clone(), front.clone(), graceful.watcher())) => {}
         () = stop => {}
     }
     drop(timeout(CALL_TIME, graceful.shutdown()).await);
-}
-
-async fn connection(
-    stream: Box<dyn Stream>,
-    tls: Option<Arc<Tls>>,
-    front: Arc<Front>,
-    watcher: Watcher,
-) -> Result<(), BoxError> {
-    let (reader, writer) = tokio::io::split(timeout(HANDSHAKE_TIME, handshake(stream, tls)).await??);
-    let stream = tokio::io::join(PREFACE.chain(reader), writer);
-    let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
-        let front = front.clone();
-        async move {
-            let late = |_| Status::deadline_exceeded("the request took too long").into_http();
-            Ok::<_, Infallible>(timeout(CALL_TIME, front.answer(request)).await.unwrap_or_else(late))
-        }
-    });
-    let served = http2::Builder::new(TokioExecutor::new())
-        .timer(TokioTimer::new())
-        .auto_date_header(false)
-        .max_concurrent_streams(MOST_CALLS)
-        .keep_alive_interval(PING_INTERVAL)
-        .serve_connection(TokioIo::new(stream), service);
-    Ok(watcher.watch(served).await?)
-}
-
-/// hyper would wait for HTTP/2's opening words for ever, so we read them here.
-async fn handshake(mut stream: Box<dyn Stream>, tls: Option<Arc<Tls>>) -> Result<Box<dyn Stream>, BoxError> {
-    if let Some(tls) = tls {
-        let refused = |error: &io::Error| {
-            // A port probe just hangs up, and is not worth a line.
-            if error.kind() == ErrorKind::InvalidData {
-                tracing::warn!(%error, "a client failed the TLS handshake");
-            }
-        };
-        stream = Box::new(tls.acceptor().accept(stream).await.inspect_err(refused)?);
-    }
-    let mut opening = [0; PREFACE.len()];
-    stream.read_exact(&mut opening).await?;
-    if opening == *PREFACE { Ok(stream) } else { Err("the client does not speak HTTP/2".into()) }
 }
