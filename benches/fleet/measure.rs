@@ -56,8 +56,7 @@ impl Fleet {
         command.args((0..groups).map(|at| format!("--nodes=0:1000:g{at}")));
         let began = Instant::now();
         let server = site.spawn("server", &mut command);
-        let client =
-            site.until("the port", async || wire::connect(&address).await.map(CloudProviderClient::new)).await;
+        let client = site.until("the port", async || wire::connect(&address).await.map(CloudProviderClient::new)).await;
         let mut fleet =
             Self { nodes: nodes(&sim), sim, server, client: client.clone(), figures: Figures::default(), site };
         let served = async || {
