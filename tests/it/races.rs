@@ -107,3 +107,16 @@ async fn vms_that_vanish_after_a_lasting_failure_keep_its_code() {
     let codes: Vec<_> = world.failed("pool").await.iter().map(|one| error(one).unwrap().error_code.clone()).collect();
     assert_eq!(codes, ["ZonalAllocationFailed"; 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn growth_into_capacity_that_was_given_up_counts_once_if_its_reply_is_lost() {
+    let world = World::new([Set::uniform("pool", 1)]).await;
+    world.cloud().failures.push(Failure::growth("pool", "ZonalAllocationFailed", Leaves::Gap));
+    world.increase("pool", 1).await.unwrap();
+    world.run(1).await;
+    world.delete_failed("pool").await;
+    world.cloud().rules.push(Rule::once(&[Call::Resize], Effect::LoseReply));
+    world.increase("pool", 1).await.unwrap();
+    world.run(10).await;
+    assert_eq!((world.fired(), world.size("pool"), world.target("pool").await), (2, (2, 2), 2));
+}

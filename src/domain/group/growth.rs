@@ -177,7 +177,8 @@ impl GroupState {
     pub(super) fn resolve_attempt(&mut self, unexplained: bool, now: Instant) {
         let Some(attempt) = self.attempt.take() else { return };
         let overtaken = attempt.etag != self.summary.etag;
-        let reached = attempt.to > attempt.from && self.summary.capacity >= attempt.to;
+        // A write that only reuses capacity leaves no trace, but can be repeated with no harm.
+        let reached = (attempt.to > attempt.from || attempt.slots > 0) && self.summary.capacity >= attempt.to;
         if reached || (overtaken && unexplained) {
             // With no operation to poll, only writing it again can tell why a VM stays away.
             self.count_in(&attempt, Stage::Again, now);
