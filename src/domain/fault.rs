@@ -74,6 +74,11 @@ impl Fault {
     pub fn is_lasting(&self) -> bool {
         self.is_out_of_resources() || matches!(self.advice, Advice::Report | Advice::Gone)
     }
+
+    /// The write went out, and Azure may have applied it.
+    pub fn may_have_applied(&self) -> bool {
+        self.advice == Advice::Unsure && !self.unsent
+    }
 }
 
 fn one_line(text: &str, limit: usize) -> String {

@@ -106,6 +106,7 @@ async fn vms_that_vanish_after_a_lasting_failure_keep_its_code() {
     world.run(1).await;
     let codes: Vec<_> = world.failed("pool").await.iter().map(|one| error(one).unwrap().error_code.clone()).collect();
     assert_eq!(codes, ["ZonalAllocationFailed"; 2]);
+    assert_eq!(world.fired(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -192,7 +192,7 @@ impl GroupState {
     pub(super) fn growth_refused(&mut self, fault: Fault, now: Instant) {
         let Some(mut attempt) = self.attempt.take() else { return };
         let slots = attempt.slots;
-        if fault.advice == Advice::Unsure && !fault.unsent {
+        if fault.may_have_applied() {
             attempt.unsure = Some(now);
         }
         if attempt.unsure.is_some() && !fault.is_lasting() {

@@ -15,18 +15,16 @@ use crate::domain::settings::Settings;
 impl GroupState {
     /// Whether a read shows the group as it was before something that we already know of.
     pub fn lags(&self, read: &Summary, now: Instant) -> bool {
+        let same_version = read.etag.is_some() && read.etag == self.summary.etag;
         // Deletes need not move the ETag, but growth always does.
-        if read.etag.is_some() && read.etag == self.summary.etag && read.capacity > self.summary.capacity {
+        if same_version && read.capacity > self.summary.capacity {
             return self.fell.is_some_and(|at| now < at + SETTLE);
         }
         match (read.counter(), self.summary.counter()) {
             // The limit lets in a set that was deleted and made again.
             (Some(theirs), Some(ours)) => theirs < ours && now < self.etag_since + LAG,
             _ if self.past_etags.iter().any(|(past, until)| read.etag.as_ref() == Some(past) && now < *until) => true,
-            _ => {
-                let same_version = read.etag.is_some() && read.etag == self.summary.etag;
-                !same_version && read.capacity < self.summary.capacity && self.raised.is_some_and(|at| now < at + LAG)
-            }
+            _ => !same_version && read.capacity < self.summary.capacity && self.raised.is_some_and(|at| now < at + LAG),
         }
     }
 
@@ -208,12 +206,13 @@ impl GroupState {
             let settled = record.state() == State::Running || self.is_parked(record) && !self.is_parking(record);
             let switching =
                 matches!(record.member.power, Power::Deallocating | Power::Deallocated) && record.off_since.is_none();
-            record.gone.is_none() && (!settled || !record.fills() || record.wake.is_some() || switching)
+            record.gone.is_none() && (!settled || record.wake.is_some() || switching)
         };
         self.summary.busy
             || !self.operations.is_empty()
             || self.ledger.slots.iter().any(|slot| !slot.is_tombstone())
             || self.roster.values().any(moving)
+            || self.is_any_leaving()
             || self.surplus() > 0
     }
 

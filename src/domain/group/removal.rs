@@ -193,7 +193,7 @@ impl GroupState {
             if removal.is_queued() {
                 continue;
             }
-            if removal.action == Action::Delete && fault.advice == Advice::Unsure && !fault.unsent {
+            if removal.action == Action::Delete && fault.may_have_applied() {
                 *leaving = Some(now);
             }
             removal.failures += 1;
