@@ -147,13 +147,13 @@ impl GroupState {
             record.owed = true;
             self.events.push(Event::Provisioned(now - asked));
         }
+        // A Node left behind by its VM would count in the group, and hide a VM that is on its way.
+        let present = record.gone.is_none() && !record.is_parked(self.settings.warm);
         let unsent = record.removal.as_ref().filter(|removal| removal.is_queued() && record.exists());
         if unsent.is_some_and(|removal| removal.reason.assumes_no_node()) {
             self.drop_removal(key, "its Node has registered".into(), None);
         }
-        // A Node left behind by its VM would count in the group, and hide a VM that is on its way.
-        let present = |record: &Record| record.gone.is_none() && !self.is_parked(record);
-        link != Link::Doubtful && self.roster.get(key).is_some_and(present)
+        link != Link::Doubtful && present
     }
 
     /// Starts the autoscaler's next loop. Returns whether a Node dropped out of the last one.

@@ -35,13 +35,20 @@ impl Wake {
     }
 }
 
+impl Record {
+    /// In a group that keeps `warm` VMs.
+    pub(super) fn is_parked(&self, warm: u32) -> bool {
+        warm > 0
+            && self.exists()
+            && matches!(self.member.power, Power::Deallocating | Power::Deallocated)
+            && self.birth.is_none()
+            && self.wake.is_none()
+    }
+}
+
 impl GroupState {
     pub(super) fn is_parked(&self, record: &Record) -> bool {
-        self.settings.warm > 0
-            && record.exists()
-            && matches!(record.member.power, Power::Deallocating | Power::Deallocated)
-            && record.birth.is_none()
-            && record.wake.is_none()
+        record.is_parked(self.settings.warm)
     }
 
     /// Parked, with something still to be done before it can be started.
