@@ -1,4 +1,4 @@
-//! What HTTP/2 alone costs: a server on azscale's libraries that answers every call with nothing.
+//! For scale: a plain hyper server that answers every call with nothing.
 
 use std::convert::Infallible;
 

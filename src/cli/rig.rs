@@ -7,15 +7,19 @@ use std::time::Duration;
 use anyhow::bail;
 use clap::Parser;
 use http_body_util::BodyExt;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
-use tower::ServiceExt;
+use tower::{BoxError, ServiceExt};
 
 use super::app::{App, World};
 use super::flags::{Cli, Command, Flags};
 use crate::azure::transport::Transport;
 use crate::backend::Cluster;
 use crate::config::Env;
+use crate::grpc::connection;
 use crate::grpc::proto::cloud_provider_client::CloudProviderClient;
+use crate::grpc::server::Stream;
 use crate::sim::{self, Sim};
 
 /// Dropping it and its clients is a crash.
@@ -58,6 +62,11 @@ impl Rig {
         let front = self.0.grpc.clone();
         let answer = async move |request: axum::extract::Request| front.answer(request).await;
         axum::Router::new().fallback(answer).into()
+    }
+
+    /// Serves one connection to the gRPC port.
+    pub fn serve(&self, stream: impl Stream + 'static, stop: CancellationToken) -> JoinHandle<Result<(), BoxError>> {
+        tokio::spawn(connection::serve(Box::new(stream), None, self.0.grpc.clone(), stop))
     }
 
     /// A GET of the HTTP port.

@@ -1,63 +1,59 @@
 //! One client's HTTP/2 connection, arranged so that a quick call costs one read and one write.
 
-use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use futures::FutureExt;
-use hyper::body::Incoming;
-use hyper::server::conn::http2;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::Watcher;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufWriter, ReadBuf};
-use tokio::time::timeout;
-use tonic::Status;
+use bytes::Bytes;
+use h2::{Ping, PingPong};
+use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
 
-use super::Front;
 use super::server::Stream;
 use super::tls::Tls;
+use super::{Front, call};
 
 /// A gRPC client queues the calls beyond this.
 const MOST_CALLS: u32 = 128;
-/// For a new client to speak HTTP/2, and for a call to arrive whole and be answered.
+/// Bytes that a client may send before we have read them.
+const WINDOW: u32 = 1 << 20;
+const HEADER_LIMIT: u32 = 16 << 10;
+/// For a new client to speak HTTP/2.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
-pub const CALL_TIME: Duration = Duration::from_secs(4);
-const PING_INTERVAL: Duration = Duration::from_secs(20);
-const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+/// Between our pings, and for the answer to one.
+const PING_TIME: Duration = Duration::from_secs(20);
 
+type Connection = h2::server::Connection<Wire, Bytes>;
+
+/// After `stop`, the calls in progress may end and no others begin.
 pub async fn serve(
     stream: Box<dyn Stream>,
     tls: Option<Arc<Tls>>,
     front: Arc<Front>,
-    watcher: Watcher,
+    stop: CancellationToken,
 ) -> Result<(), BoxError> {
-    let stream = BufWriter::new(timeout(HANDSHAKE_TIME, handshake(stream, tls)).await??);
-    let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
-        let front = front.clone();
-        async move {
-            let mut answer = pin!(front.answer(request));
-            let late = |_| Status::deadline_exceeded("the request took too long").into_http();
-            Ok::<_, Infallible>(match answer.as_mut().now_or_never() {
-                Some(response) => response,
-                None => timeout(CALL_TIME, answer).await.unwrap_or_else(late),
-            })
-        }
-    });
-    let served = http2::Builder::new(Eager)
-        .timer(TokioTimer::new())
-        .auto_date_header(false)
-        .max_concurrent_streams(MOST_CALLS)
-        .keep_alive_interval(PING_INTERVAL)
-        .serve_connection(TokioIo::new(Wire { stream, unread: PREFACE, just_read: false }), service);
-    Ok(watcher.watch(served).await?)
+    let mut connection = timeout(HANDSHAKE_TIME, handshake(stream, tls)).await??;
+    let pings = connection.ping_pong().ok_or("the connection offers no pings")?;
+    // On a task of its own, so that a call does not pay for a look at the timers.
+    let watch = AbortOnDropHandle::new(tokio::spawn(stop.run_until_cancelled_owned(until_silent(pings))));
+    tokio::select! {
+        biased;
+        ended = accept(&mut connection, &front) => return Ok(ended?),
+        silent = watch => if silent?.is_some() {
+            return Err("the client does not answer pings".into());
+        },
+    }
+    connection.graceful_shutdown();
+    Ok(accept(&mut connection, &front).await?)
 }
 
-/// hyper would wait for HTTP/2's opening words for ever, so we read them here.
-async fn handshake(mut stream: Box<dyn Stream>, tls: Option<Arc<Tls>>) -> Result<Box<dyn Stream>, BoxError> {
+async fn handshake(mut stream: Box<dyn Stream>, tls: Option<Arc<Tls>>) -> Result<Connection, BoxError> {
     if let Some(tls) = tls {
         let refused = |error: &io::Error| {
             // A port probe just hangs up, and is not worth a line.
@@ -67,36 +63,46 @@ async fn handshake(mut stream: Box<dyn Stream>, tls: Option<Arc<Tls>>) -> Result
         };
         stream = Box::new(tls.acceptor().accept(stream).await.inspect_err(refused)?);
     }
-    let mut opening = [0; PREFACE.len()];
-    stream.read_exact(&mut opening).await?;
-    if opening == *PREFACE { Ok(stream) } else { Err("the client does not speak HTTP/2".into()) }
+    let handshake = h2::server::Builder::new()
+        .max_concurrent_streams(MOST_CALLS)
+        .initial_window_size(WINDOW)
+        .initial_connection_window_size(WINDOW)
+        .max_header_list_size(HEADER_LIMIT)
+        .handshake(Wire { stream: BufWriter::new(stream), just_read: false });
+    Ok(handshake.await?)
 }
 
-/// Answers a call on the spot. Only one that has to wait gets a task.
-#[derive(Clone)]
-struct Eager;
-
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Eager {
-    fn execute(&self, call: F) {
-        let mut call = Box::pin(call);
-        if call.as_mut().now_or_never().is_none() {
-            tokio::spawn(call);
-        }
+async fn until_silent(mut pings: PingPong) {
+    sleep(PING_TIME).await;
+    while let Ok(Ok(_)) = timeout(PING_TIME, pings.ping(Ping::opaque())).await {
+        sleep(PING_TIME).await;
     }
+}
+
+/// Takes calls until the connection ends.
+async fn accept(connection: &mut Connection, front: &Arc<Front>) -> Result<(), h2::Error> {
+    poll_fn(|cx| {
+        // Another look always follows the first, so a reply that is queued between them need wake nobody.
+        let mut next = connection.poll_accept(&mut Context::from_waker(Waker::noop()));
+        loop {
+            match next? {
+                Poll::Ready(Some((request, respond))) => call::begin(front, request, respond),
+                Poll::Ready(None) => return Poll::Ready(Ok(())),
+                Poll::Pending => {}
+            }
+            next = Poll::Ready(std::task::ready!(connection.poll_accept(cx)));
+        }
+    })
+    .await
 }
 
 struct Wire {
     stream: BufWriter<Box<dyn Stream>>,
-    /// What the handshake read, and hyper has yet to.
-    unread: &'static [u8],
     just_read: bool,
 }
 
 impl AsyncRead for Wire {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if !self.unread.is_empty() {
-            return Pin::new(&mut self.unread).poll_read(cx, buffer);
-        }
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
         self.just_read |= read.is_ready();
         read

@@ -1,6 +1,7 @@
 //! The only module that knows protobuf: the autoscaler's service, and the server that carries it.
 
-mod connection;
+mod call;
+pub mod connection;
 mod objects;
 mod options;
 pub mod server;

@@ -8,16 +8,17 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper_util::server::graceful::GracefulShutdown;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tower::BoxError;
 
-use super::Front;
-use super::connection::{self, CALL_TIME};
+use super::call::CALL_TIME;
 use super::tls::Tls;
+use super::{Front, connection};
 
 const MOST_CONNECTIONS: usize = 128;
 
@@ -139,10 +140,13 @@ impl Drop for Listener {
 
 /// Serves until `stop`, and then lets the calls in progress end.
 pub async fn serve(listener: Listener, tls: Option<Tls>, front: Arc<Front>, stop: impl Future<Output = ()>) {
-    let (graceful, tls) = (GracefulShutdown::new(), tls.map(Arc::new));
+    let (open, stopping, tls) = (TaskTracker::new(), CancellationToken::new(), tls.map(Arc::new));
+    let serve = |stream| open.track_future(connection::serve(stream, tls.clone(), front.clone(), stopping.clone()));
     tokio::select! {
-        () = listener.run(|stream| connection::serve(stream, tls.clone(), front.clone(), graceful.watcher())) => {}
+        () = listener.run(serve) => {}
         () = stop => {}
     }
-    drop(timeout(CALL_TIME, graceful.shutdown()).await);
+    stopping.cancel();
+    open.close();
+    drop(timeout(CALL_TIME, open.wait()).await);
 }

@@ -60,10 +60,10 @@ impl Front {
     where
         B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        if request.uri().path() != PATH || request.method() != Method::POST {
+        if !suits(&request) {
             return self.route(request.map(Body::new)).await;
         }
-        let (head, body) = request.into_parts();
+        let (parts, body) = request.into_parts();
         let bytes = match Limited::new(body, PREFIX + MESSAGE_LIMIT).collect().await {
             Ok(collected) => collected.to_bytes(),
             Err(error) if error.is::<LengthLimitError>() => {
@@ -71,10 +71,16 @@ impl Front {
             }
             Err(error) => return Status::from_error(error).into_http(),
         };
-        match decode(&bytes) {
-            Some(node) => reply(&self.provider.group_for_node(Some(node))),
-            None => self.route(Request::from_parts(head, Body::new(Full::new(bytes)))).await,
-        }
+        let Some(reply) = self.look_up(&bytes) else {
+            return self.route(Request::from_parts(parts, Body::new(Full::new(bytes)))).await;
+        };
+        let frames = [Frame::data(reply), Frame::trailers(trailers())].map(Ok::<_, Infallible>);
+        head().map(|()| Body::new(StreamBody::new(futures::stream::iter(frames))))
+    }
+
+    /// From the body of a call that [`suits`] to that of its reply. `None` leaves the call to tonic.
+    pub(super) fn look_up(&self, bytes: &Bytes) -> Option<Bytes> {
+        Some(encode(&self.provider.group_for_node(Some(decode(bytes)?))))
     }
 
     async fn route(&self, request: Request<Body>) -> Response<Body> {
@@ -84,6 +90,10 @@ impl Front {
     }
 }
 
+pub(super) fn suits<B>(request: &Request<B>) -> bool {
+    request.uri().path() == PATH && request.method() == Method::POST
+}
+
 fn decode(bytes: &Bytes) -> Option<NodeRef> {
     let ([compressed, length @ ..], message) = bytes.split_first_chunk::<PREFIX>()?;
     (*compressed == 0 && u32::from_be_bytes(*length) as usize == message.len()).then_some(())?;
@@ -91,16 +101,22 @@ fn decode(bytes: &Bytes) -> Option<NodeRef> {
     Some(node_ref_from(provider_id, name, annotations.iter().any(|annotation| annotation.key == FAKE_NODE)))
 }
 
-fn reply(message: &impl Message) -> Response<Body> {
+fn encode(message: &impl Message) -> Bytes {
     let length = message.encoded_len();
     let mut bytes = Vec::with_capacity(PREFIX + length);
     bytes.put_u8(0);
     bytes.put_u32(length as u32);
     // A Vec grows, so this cannot run out of room.
     let _ = message.encode(&mut bytes);
-    let trailers = HeaderMap::from_iter([(Status::GRPC_STATUS, HeaderValue::from_static("0"))]);
-    let frames = [Frame::data(Bytes::from(bytes)), Frame::trailers(trailers)].map(Ok::<_, Infallible>);
-    let mut response = Response::new(Body::new(StreamBody::new(futures::stream::iter(frames))));
+    bytes.into()
+}
+
+pub(super) fn head() -> Response<()> {
+    let mut response = Response::new(());
     response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
     response
+}
+
+pub(super) fn trailers() -> HeaderMap {
+    HeaderMap::from_iter([(Status::GRPC_STATUS, const { HeaderValue::from_static("0") })])
 }

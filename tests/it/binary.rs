@@ -128,8 +128,8 @@ async fn garbage_oversized_and_stalled_clients_are_refused_and_disturb_nobody() 
     );
     client.refresh(RefreshRequest {}).await.unwrap();
     for mut stream in bad {
-        let closed = tokio::time::timeout(secs(60), stream.read(&mut [0])).await.unwrap();
-        assert!(matches!(closed, Ok(0) | Err(_)));
+        let closed = tokio::time::timeout(secs(30), stream.read_to_end(&mut Vec::new())).await;
+        assert!(closed.is_ok(), "the connection was left open");
     }
 }
 

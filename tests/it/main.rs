@@ -6,6 +6,7 @@ mod backends;
 mod basics;
 mod binary;
 mod config;
+mod connections;
 mod deploy;
 mod e2e;
 mod failures;
