@@ -90,7 +90,10 @@ async fn accept(connection: &mut Connection, front: &Arc<Front>) -> Result<(), h
                 Poll::Ready(None) => return Poll::Ready(Ok(())),
                 Poll::Pending => {}
             }
-            next = Poll::Ready(std::task::ready!(connection.poll_accept(cx)));
+            next = connection.poll_accept(cx);
+            if next.is_pending() {
+                return Poll::Pending;
+            }
         }
     })
     .await
